@@ -1,0 +1,175 @@
+"""Settings. Flags beat DEDUP_* variables, which beat the config file."""
+
+import difflib
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from dedup.errors import InputError
+from dedup.records import Markup
+
+DEFAULT_FILE = Path("dedup.toml")
+DEFAULT_STORE = "dedup.db"
+PresetName = Literal["discourse", "phpbb", "flarum", "question2answer"]
+Device = Literal["auto", "cpu", "cuda"]
+
+# The settings that have a flag and a variable, and their places in the file.
+OVERRIDES = {
+    "source": ("source", "url"),
+    "store": ("store", "url"),
+    "model": ("match", "model"),
+    "device": ("match", "device"),
+    "threshold": ("match", "threshold"),
+}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class Columns(Section):
+    id: str = "id"
+    title: str = "title"
+    body: str = "body"
+    created_at: str = "created_at"
+    category: str = "category"
+    url: str = "url"
+    votes: str = "votes"
+    answered: str = "answered"
+
+
+class SourceConfig(Section):
+    url: str | None = Field(default=None, repr=False)
+    preset: PresetName | None = None
+    prefix: str | None = None
+    forum_ids: list[int] | None = None
+    site_url: str = ""
+    table: str = "questions"
+    query: str | None = None
+    url_template: str | None = Field(default=None, pattern=r"\{id\}")
+    markup: Markup = "auto"
+    encoding: str | None = None
+    day_first: bool | None = None
+    max_removed_share: float = Field(default=0.25, ge=0, le=1)
+    columns: Columns = Columns()
+
+
+class StoreConfig(Section):
+    url: str | None = Field(default=None, repr=False)
+
+
+class MatchConfig(Section):
+    model: str | None = None
+    device: Device = "auto"
+    threshold: Annotated[float, Field(gt=0, le=1)] | None = None
+    candidates: int = Field(default=10, ge=1, le=100)
+    rerank: bool = True
+    batch_size: int = Field(default=2048, ge=1)
+
+
+class Policy(Section):
+    include_categories: list[str] = []
+    exclude_categories: list[str] = []
+    within_category: bool = False
+    max_age_gap_days: Annotated[float, Field(gt=0, le=100_000)] | None = None
+    ignore_titles: list[re.Pattern[str]] = []
+
+
+class TrainConfig(Section):
+    teacher: str = "sentence-transformers/all-MiniLM-L6-v2"
+    epochs: Annotated[int, Field(ge=1)] | None = None
+    seed: int = Field(default=0, ge=0)
+
+
+class Config(Section):
+    source: SourceConfig = SourceConfig()
+    store: StoreConfig = StoreConfig()
+    match: MatchConfig = MatchConfig()
+    policy: Policy = Policy()
+    train: TrainConfig = TrainConfig()
+
+    @property
+    def store_url(self) -> str:
+        source = self.source.url or ""
+        return self.store.url or (source if is_database(source) else DEFAULT_STORE)
+
+
+def is_database(source: str) -> bool:
+    return "://" in source or source.lower().endswith((".db", ".sqlite", ".sqlite3"))
+
+
+def load_config(path: str | os.PathLike[str] | None = None, **flags: object) -> Config:
+    """Merge the three layers. A flag that is None was not given."""
+    named = path or os.environ.get("DEDUP_CONFIG")
+    file = Path(named or DEFAULT_FILE)
+    settings = _read(file) if named or file.exists() else {}
+    _validate(settings, f"in {file}")
+    _anchor_paths(settings, file.parent)
+    for name, (section, key) in OVERRIDES.items():
+        value, origin = flags.get(name), f"from --{name}"
+        if value is None:
+            variable = f"DEDUP_{name.upper()}"
+            value, origin = os.environ.get(variable) or None, f"from {variable}"
+        if value is not None:
+            given = {key: os.fspath(value) if isinstance(value, os.PathLike) else value}
+            _validate({section: given}, origin)
+            settings.setdefault(section, {}).update(given)
+    return Config.model_validate(settings)
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read the config {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8. Save it again in that encoding.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{file} is not valid TOML: {error}.") from None
+
+
+def _validate(settings: dict[str, Any], origin: str) -> None:
+    try:
+        Config.model_validate(settings)
+    except ValidationError as error:
+        # The values stay out of the message: one may hold a password.
+        faults = []
+        for fault in error.errors():
+            key = ".".join(map(str, fault["loc"]))
+            if fault["type"] == "extra_forbidden":
+                faults.append(f"Unknown key {key} {origin}. {_suggestion(key)}")
+            elif fault["type"] == "model_type":
+                faults.append(f"{key} {origin} must be a section: [{key}], with its keys below.")
+            else:
+                faults.append(f"Bad {key} {origin}: {fault['msg']}.")
+        raise InputError("\n".join(faults)) from None
+
+
+def known_keys(section: Section | None = None, prefix: str = "") -> list[str]:
+    keys = []
+    for name, value in section or Config():
+        inner = isinstance(value, Section)
+        keys += known_keys(value, f"{prefix}{name}.") if inner else [prefix + name]
+    return keys
+
+
+def _suggestion(key: str) -> str:
+    close = difflib.get_close_matches(key, known_keys(), n=1, cutoff=0.7)
+    return f"Did you mean {close[0]}?" if close else "config.example.toml lists the keys."
+
+
+def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
+    """Make the file's paths start at its own folder, since cron starts somewhere else."""
+    for section in ("source", "store"):
+        if url := settings.get(section, {}).get("url"):
+            scheme = "sqlite:///" if str(url).startswith("sqlite:///") else ""
+            path = str(url).removeprefix(scheme)
+            if "://" not in path and not path.startswith("file:"):
+                settings[section]["url"] = scheme + str(folder / Path(path).expanduser())
+    model = settings.get("match", {}).get("model")
+    if model and (folder / str(model)).is_dir() and folder != Path():
+        settings["match"]["model"] = str(folder / str(model))

@@ -1,0 +1,125 @@
+"""Reaching a database, and saying what went wrong without showing its password."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from dedup.errors import DedupError, InputError
+
+AnyRow = sa.Row[*tuple[Any, ...]]
+AnySelect = sa.Select[*tuple[Any, ...]]
+
+DRIVERS = {
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mysql+pymysql",
+}
+CONNECT_SECONDS = 15
+SQLITE_WAIT_SECONDS = 60
+SECRET_OPTION = re.compile("pass|pwd|secret|token|odbc_connect", re.IGNORECASE)
+REMEDIES = {
+    "disk is full|no space left|table .* is full|disk full|disk i/o": (
+        "Check that its disk has room, then run again: finished work is kept."
+    ),
+    "authentication failed|access denied|no password": "Check the user, password and rights.",
+    "permission denied|command denied|read.?only": (
+        "Grant that right. A source that is read-only needs a separate --store."
+    ),
+    "is locked|lock wait|deadlock": "Another program holds it. Run again later.",
+    "not a database|malformed": "Check the path, or restore the file from a backup.",
+    "terminat|closed|lost|gone away|killed": (
+        "The connection dropped. Run again: finished work is kept."
+    ),
+    "connect|resolve|unable to open": "Check the URL, and that the database is up.",
+}
+
+
+class Database:
+    """A database's address. As a string, it has no password."""
+
+    def __init__(self, address: str) -> None:
+        try:
+            is_url = "://" in address
+            url = sa.make_url(address) if is_url else sa.URL.create("sqlite", database=address)
+        except (sa.exc.ArgumentError, ValueError):
+            url = None
+        # An unescaped @ in a password spills the rest of it into the parts that messages show.
+        if url is None or (url.password and "@" in f"{url.host}{url.database}"):
+            raise InputError(
+                "Cannot parse the database URL. It should look like "
+                "postgresql://user:password@host/name, with any @ in the password written as %40."
+            )
+        self.url = url.set(drivername=DRIVERS.get(url.drivername, url.drivername))
+        self.kind = self.url.get_backend_name().replace("mariadb", "mysql")
+        hidden = [option for option in url.query if SECRET_OPTION.search(option)]
+        self._secrets = [str(s) for s in (url.password, *map(url.query.get, hidden)) if s]
+        self._shown = url.difference_update_query(hidden).render_as_string() if is_url else address
+
+    def __str__(self) -> str:
+        return self._shown
+
+    @property
+    def has_password(self) -> bool:
+        return bool(self._secrets)
+
+    @property
+    def file(self) -> Path | None:
+        """Where a SQLite database lies."""
+        if self.kind != "sqlite":
+            return None
+        if self.url.database in (None, "", ":memory:"):
+            raise InputError("A SQLite URL must name a file, as in sqlite:///forum.db.")
+        return Path(str(self.url.database).removeprefix("file:")).resolve()
+
+    @property
+    def place(self) -> str:
+        """The same for every user and driver that reach this database."""
+        usual_port = self.url.port in (None, 3306, 5432)
+        port = "" if usual_port else f":{self.url.port}"
+        return str(self.file or f"{self.kind}://{self.url.host or ''}{port}/{self.url.database}")
+
+    def connect(self) -> sa.Connection:
+        options: dict[str, Any] = {}
+        if self.kind == "sqlite":
+            options["timeout"] = SQLITE_WAIT_SECONDS
+        elif self.kind in ("postgresql", "mysql"):
+            options["connect_timeout"] = CONNECT_SECONDS
+        options = {name: value for name, value in options.items() if name not in self.url.query}
+        try:
+            engine = sa.create_engine(
+                self.url, poolclass=sa.NullPool, hide_parameters=True, connect_args=options
+            )
+            return engine.connect()
+        except ImportError as error:
+            ours = self.url.drivername in DRIVERS.values()
+            fix = f"In dedup's folder, run: pip install '.[{self.kind}]'" if ours else "Install it."
+            raise InputError(f"{self} needs the driver {error.name}. {fix}") from None
+        except sa.exc.NoSuchModuleError:
+            raise InputError(
+                f"SQLAlchemy knows no database of the kind {self.url.drivername}. "
+                "Start the URL with sqlite, postgresql or mysql, or give the path of a dump."
+            ) from None
+        except (sa.exc.ArgumentError, TypeError, ValueError) as error:
+            raise InputError(f"Bad option in the URL {self}: {self._scrub(error)}") from None
+
+    @contextmanager
+    def explaining(self, role: str) -> Iterator[None]:
+        """Turn a driver's exception into a message with a remedy."""
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            cause = self._scrub(error.orig)
+            found = (fix for sign, fix in REMEDIES.items() if re.search(sign, cause, re.IGNORECASE))
+            remedy = next(found, "")
+            raise DedupError(f"Cannot use the {role} {self}: {cause}. {remedy}".strip()) from None
+
+    def _scrub(self, error: BaseException | None) -> str:
+        cause = str(error).strip().partition("\n")[0][:300].rstrip(".")
+        for secret in self._secrets:
+            cause = cause.replace(secret, "***")
+        return cause

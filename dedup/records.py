@@ -1,0 +1,93 @@
+"""The plain values that pass between the stages."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+Markup = Literal["auto", "plain", "html", "markdown", "bbcode", "s9e"]
+
+ID_LENGTH = 191  # the longest key that every MySQL row format can index
+IDENTICAL = 1.0  # the score of two equal texts, which no model gives
+
+
+class Question(NamedTuple):
+    """A post as its source holds it."""
+
+    id: str
+    title: str
+    body: str = ""
+    markup: Markup = "auto"
+    created_at: datetime | None = None
+    categories: tuple[str, ...] = ()  # its own first, then parents and further tags
+    url: str = ""
+    votes: int = 0
+    answered: bool = False
+
+
+class Text(NamedTuple):
+    """A post without its markup."""
+
+    title: str
+    body: str = ""
+
+
+class Pair(NamedTuple):
+    """A question, and an older one that it may repeat."""
+
+    question_id: str
+    original_id: str
+    score: float
+
+
+class Link(NamedTuple):
+    """Two questions in no order. Build it with `between`, so that equal links compare equal."""
+
+    first_id: str
+    second_id: str
+
+    @classmethod
+    def between(cls, one: str, other: str) -> "Link":
+        return cls(min(one, other), max(one, other))
+
+
+Verdicts = dict[Link, bool]  # True for a confirmed pair, False for a rejected one
+
+
+@dataclass(frozen=True)
+class Cluster:
+    id: int
+    canonical_id: str
+    members: dict[str, float]  # each one's strongest tie to another member
+
+
+@dataclass
+class Summary:
+    """What a run did. `dedup run --json` prints these fields."""
+
+    questions: int = 0
+    new: int = 0
+    changed: int = 0
+    removed: int = 0
+    encoded: int = 0
+    pairs_scored: int = 0
+    flagged: int = 0
+    clusters: int = 0
+    model: str = ""
+    threshold: float = 0.0
+    device: str = ""
+    seconds: float = 0.0
+    warnings: list[str] = field(default_factory=list)
+
+
+def age_order(question_id: str, created_at: datetime | None) -> tuple[datetime, int, str]:
+    """Sorts older questions first: by date, then by id, with 9 before 10."""
+    return created_at or datetime.min, len(question_id), question_id
+
+
+def in_utc(moment: datetime) -> datetime:
+    """In UTC and without a zone, as every date in the store is."""
+    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+
+
+def now() -> datetime:
+    return in_utc(datetime.now(UTC)).replace(microsecond=0)
