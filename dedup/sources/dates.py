@@ -1,0 +1,80 @@
+"""Dates in the spellings that databases and spreadsheets use, as UTC."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+
+from dateutil import parser
+
+from dedup.records import in_utc
+
+NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?")
+DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(?:\d{4}|\d{2})\b")
+NO_DATE = re.compile(r"|null|none|na[nt]?|n/a|\\n|-|0|0000-00-00.*", re.IGNORECASE)
+SPREADSHEET_EPOCH, UNIX_EPOCH = datetime(1899, 12, 30), datetime(1970, 1, 1)
+
+
+class DateReader:
+    """Reads one column. Where 03/04/2021 is in doubt, the column's other values settle it."""
+
+    def __init__(self, day_first: bool | None, column: Callable[[], Iterable[object]]) -> None:
+        self._day_first = day_first
+        self._column = column
+
+    def __call__(self, value: object) -> datetime | None:
+        """Raises ValueError, with the rest of a sentence that starts with the value."""
+        if isinstance(value, date) and not isinstance(value, datetime):
+            return datetime(value.year, value.month, value.day)
+        if not isinstance(value, datetime):
+            if NO_DATE.fullmatch(text := str(value).strip()):
+                return None
+            value = self._parse(text)
+        return in_utc(value)
+
+    def _parse(self, text: str) -> datetime:
+        is_number = NUMBER.fullmatch(text)
+        if not is_number or len(text) == len("20210304"):
+            with suppress(ValueError):
+                return datetime.fromisoformat(text)
+        day_first = self._is_day_first(text)
+        with suppress(ValueError, OverflowError, parser.UnknownTimezoneWarning):
+            return _from_number(text) if is_number else _from_words(text, day_first)
+        raise ValueError("is not a date. Write it like 2021-03-04 15:30")
+
+    def _is_day_first(self, text: str) -> bool:
+        parts = DAY_AND_MONTH.match(text)
+        if not parts:
+            return False
+        if self._day_first is None:
+            self._day_first = True if parts[2] == "." else self._order_of_column()
+        if int(parts[3] if self._day_first else parts[1]) > 12:
+            raise ValueError("has its day and month the wrong way round. Check source.day_first")
+        return self._day_first
+
+    def _order_of_column(self) -> bool:
+        for value in self._column():
+            parts = DAY_AND_MONTH.match(str(value).strip())
+            if parts and max(int(parts[1]), int(parts[3])) > 12:
+                return int(parts[1]) > 12
+        raise ValueError("may start with the day or the month. Set source.day_first in the config")
+
+
+def _from_number(text: str) -> datetime:
+    number = float(text.replace(",", "."))
+    if abs(number) < 100_000:
+        return SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400))
+    if re.fullmatch(r"(19|20)\d{12}", text):
+        return datetime.strptime(text, "%Y%m%d%H%M%S")
+    while abs(number) > 1e11:  # milli-, micro- or nanoseconds
+        number /= 1000
+    return UNIX_EPOCH + timedelta(seconds=number)
+
+
+def _from_words(text: str, day_first: bool) -> datetime:
+    with warnings.catch_warnings(action="error"):
+        parsed = parser.parse(text, dayfirst=day_first, default=datetime.min)
+    if parsed.year == datetime.min.year:
+        raise ValueError("no year")
+    return parsed

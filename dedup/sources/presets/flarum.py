@@ -1,0 +1,60 @@
+"""Flarum, whose categories are tags, several to a discussion."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import sqlalchemy as sa
+
+from dedup.config import SourceConfig
+from dedup.sources.forum_database import ForumDatabase
+from dedup.sources.presets.shared import optional, public_lineages
+from dedup.sources.rows import Row
+
+
+def questions(forum: ForumDatabase, _config: SourceConfig) -> Iterator[Row]:
+    discussions = forum.table(
+        "discussions", "id title created_at first_post_id comment_count is_private hidden_at"
+    )
+    posts = forum.table("posts", "id type content is_private hidden_at")
+    query = (
+        sa.select(
+            discussions.c.id,
+            discussions.c.title,
+            posts.c.content.label("body"),
+            discussions.c.created_at,
+            optional(discussions, "best_answer_post_id").label("answered"),
+        )
+        .join_from(discussions, posts, posts.c.id == discussions.c.first_post_id)
+        .where(posts.c.type == "comment", discussions.c.comment_count > 0)
+    )
+    for table in (discussions, posts):
+        query = query.where(table.c.is_private == sa.false(), table.c.hidden_at.is_(None))
+        if "is_approved" in table.c:
+            query = query.where(table.c.is_approved == sa.true())
+
+    names: dict[Any, list[Any]] = {}
+    if forum.has("discussion_tag"):
+        tagged = forum.table("discussion_tag", "discussion_id tag_id")
+        public = _public_tags(forum)
+        restricted = sa.select(tagged.c.tag_id).where(
+            tagged.c.discussion_id == discussions.c.id, tagged.c.tag_id.not_in(list(public))
+        )
+        query = query.where(~restricted.exists())
+        pairs = sa.select(tagged.c.discussion_id, tagged.c.tag_id).order_by(tagged.c.tag_id)
+        for discussion, tag in forum.rows(pairs):
+            names.setdefault(discussion, []).extend(public.get(tag, []))
+
+    with forum.stream(query) as result:
+        for row in result:
+            yield row._asdict() | {
+                "markup": "s9e",
+                "category": names.get(row.id),
+                "url": f"/d/{row.id}",
+            }
+
+
+def _public_tags(forum: ForumDatabase) -> dict[Any, list[Any]]:
+    tags = forum.table("tags", "id parent_id is_restricted")
+    name = optional(tags, "name", "slug", "id").label("name")
+    rows = forum.rows(sa.select(tags.c.id, tags.c.parent_id, name, tags.c.is_restricted))
+    return public_lineages(rows, lambda tag: not tag.is_restricted)

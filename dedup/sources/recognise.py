@@ -1,0 +1,57 @@
+"""Work out from a database's tables where its questions are."""
+
+from typing import Any
+
+from dedup.database import Database
+from dedup.errors import InputError
+from dedup.files import column_key
+from dedup.sources.forum_database import ForumDatabase, read_only
+from dedup.sources.presets import PRESETS
+
+# Only tables that are named for questions. One named `posts` or `topics` may hold private ones too.
+QUESTION_TABLES = ("questions", "question")
+USUAL_NAMES = {
+    "id": "id questionid qid uuid",
+    "title": "title subject questiontitle question",
+    "body": "body content text description message details",
+    "created_at": "createdat created createdon creationdate postedat askedat date",
+}
+
+
+def recognise(database: Database, prefix: str | None = None) -> dict[str, Any]:
+    """The settings under [source] that read this database."""
+    with read_only(database) as forum:
+        tables = forum.table_names()
+        engines = [
+            {"preset": name, "prefix": table.removesuffix(preset.signature[0])}
+            for name, preset in PRESETS.items()
+            for table in tables
+            if table.endswith(preset.signature[0])
+            and preset.signature[1] in forum.plain_table(table).c
+            and f"{table.removesuffix(preset.signature[0])}posts" in tables
+        ]
+        engines = [engine for engine in engines if prefix in (None, engine["prefix"])]
+        if len(engines) > 1:
+            prefixes = ", ".join(repr(engine["prefix"]) for engine in engines)
+            raise InputError(
+                f"{database} holds several forums: {prefixes}. Name one with --prefix."
+            )
+        return engines[0] if engines else _question_table(forum, tables)
+
+
+def _question_table(forum: ForumDatabase, tables: list[str]) -> dict[str, Any]:
+    for table in sorted(tables, key=len):
+        if table.lower().rpartition("_")[2] in QUESTION_TABLES:
+            by_key = {column_key(c.name): c.name for c in forum.plain_table(table).c}
+            columns = {
+                field: by_key[key]
+                for field, keys in USUAL_NAMES.items()
+                for key in reversed(keys.split())
+                if key in by_key
+            }
+            if "id" in columns and "title" in columns:
+                return {"table": table, "columns": columns}
+    raise InputError(
+        f"{forum.name} holds no {', '.join(preset.title for preset in PRESETS.values())} or table "
+        "of questions. Copy config.example.toml to dedup.toml and set source.table or source.query."
+    )

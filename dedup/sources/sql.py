@@ -1,0 +1,68 @@
+"""Questions in a database: a known engine's, a table's, or those that a SELECT returns."""
+
+import re
+from collections.abc import Iterator
+from uuid import UUID
+
+import sqlalchemy as sa
+
+from dedup.config import SourceConfig
+from dedup.database import AnySelect, Database
+from dedup.errors import InputError
+from dedup.records import Link, Question
+from dedup.sources.base import Source
+from dedup.sources.forum_database import ForumDatabase, read_only
+from dedup.sources.presets import PRESETS
+from dedup.sources.rows import PlacedRows, Row, find_columns, to_questions
+
+SELECT = re.compile(r"(?:\s|\(|--[^\n]*\n|/\*.*?\*/)*(?:select|with)\b", re.IGNORECASE | re.DOTALL)
+
+
+class SqlSource(Source):
+    def __init__(self, url: str, config: SourceConfig) -> None:
+        self._database, self._config = Database(url), config
+        self._preset = PRESETS[config.preset] if config.preset else None
+        self._prefix = ""
+        if config.preset and config.query:
+            raise InputError("source.preset and source.query exclude each other. Remove one.")
+        if config.query and not SELECT.match(config.query):
+            raise InputError("source.query must be one SELECT statement.")
+        if self._preset:
+            self._prefix = self._preset.prefix if config.prefix is None else config.prefix
+            part = self._prefix + self._preset.signature[0]
+        else:
+            part = "a query" if config.query else config.table
+        self.identity = f"{self._database.place} ({part})"
+
+    def questions(self) -> Iterator[Question]:
+        return to_questions(self._placed_rows, self._config)
+
+    def duplicates(self) -> set[Link] | None:
+        if not (self._preset and self._preset.duplicates):
+            return None
+        with read_only(self._database, self._prefix) as forum:
+            return {Link.between(str(a), str(b)) for a, b in self._preset.duplicates(forum)}
+
+    def _placed_rows(self) -> PlacedRows:
+        with read_only(self._database, self._prefix) as forum:
+            read = self._preset.questions if self._preset else _plain_rows
+            for row in read(forum, self._config):
+                yield "A row" if row["id"] is None else f"Question {str(row['id'])[:40]}", row
+
+
+def _plain_rows(forum: ForumDatabase, config: SourceConfig) -> Iterator[Row]:
+    query: AnySelect | str
+    if config.query:
+        place, query = "source.query", config.query.strip().rstrip(";")
+    else:
+        place, table = f"The table {config.table}", forum.plain_table(config.table)
+        wanted = find_columns(table.c.keys(), config, place).values()
+        query = sa.select(*(table.c[name] for name in dict.fromkeys(wanted)))
+    with forum.stream(query) as result:
+        names = list(result.keys())
+        places = {f: names.index(c) for f, c in find_columns(names, config, place).items()}
+        for values in result:
+            row = {field: values[index] for field, index in places.items()}
+            if isinstance(row["id"], bytes) and len(row["id"]) == 16:  # MySQL's BINARY(16)
+                row["id"] = UUID(bytes=row["id"])
+            yield row

@@ -1,0 +1,1 @@
+"""From a post's markup to the words that matter."""

@@ -1,0 +1,68 @@
+"""Words that many posts share and that say nothing of what they ask."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence, Set
+from zlib import crc32
+
+from dedup.records import Text
+
+# A phrase is boilerplate once this many posts, and this share of them, repeat it.
+FEWEST_POSTS, LEAST_SHARE = 5, 0.002
+
+STATUS = (
+    "(?:re|un)?solved|answered|fixed|closed|duplicate|on hold|migrated|done|urgent|help|question|"
+    "bug|bug report|feature|feature request|request"
+)
+TITLE_LABEL = re.compile(
+    rf"[\[(]\s*(?:{STATUS})\s*!*[\])]:?|^(?:{STATUS}|re|fwd?)\s*(?::|!+| - )|\s-\s(?:re)?solved!*$",
+    re.IGNORECASE,
+)
+AUDIENCE = "all|everyone|everybody|guys|folks|there|team|friends|community|experts|forum"
+COURTESY = re.compile(
+    rf"^(?:hi|hello|hey|greetings|dear|good (?:morning|afternoon|evening|day))"
+    rf"(?: (?:{AUDIENCE})\b[,.!: ]*|[,.!:]+ *|$)"
+    r"|\b(?:many )?thank(?:s| you)(?: (?:so|very) much| a lot)?"
+    r"(?: in advance)?(?: for (?:any|your|the) (?:help|time|advice))?[.! ]*$"
+    r"|\bany (?:help|advice) (?:is|would be|will be) (?:\w+ )?appreciated[.!]*"
+    r"|^(?:(?:best|kind) )?(?:regards|cheers)[,.!]*$",
+    re.IGNORECASE | re.MULTILINE,
+)
+PHRASE_END = re.compile(r"(?<=[.!?:]) |\n")
+WORD = re.compile(r"\w+")
+
+
+def bare_title(title: str) -> str:
+    """The title without labels such as [SOLVED]."""
+    return " ".join(TITLE_LABEL.sub(" ", title).split()) or title
+
+
+def common_phrases(texts: Sequence[Text]) -> frozenset[int]:
+    """Digests of the lines and sentences that templates and signatures put into many posts."""
+    bodies = {text.body for text in texts if text.body}
+    counts = Counter(key for body in bodies for key in set(map(_key, _phrases(body))))
+    enough = max(FEWEST_POSTS, LEAST_SHARE * len(bodies))
+    common = {key for key, count in counts.items() if count >= enough}
+
+    # A template that nobody filled in gives equal bodies under titles that have nothing in common.
+    titles: dict[str, set[str]] = {}
+    for text in texts:
+        titles.setdefault(text.body, set()).add(bare_title(text.title).casefold())
+    for body in bodies:
+        if len(titles[body]) >= enough:
+            common.update(map(_key, _phrases(body)))
+    return frozenset(common)
+
+
+def without_boilerplate(text: Text, common: Set[int]) -> Text:
+    title = bare_title(text.title)
+    body = " ".join(phrase for phrase in _phrases(text.body) if _key(phrase) not in common)
+    return Text(title, body if body or title else text.body)
+
+
+def _phrases(body: str) -> list[str]:
+    return [phrase for phrase in PHRASE_END.split(COURTESY.sub("", body)) if phrase] if body else []
+
+
+def _key(phrase: str) -> int:
+    return crc32(" ".join(WORD.findall(phrase.casefold())).encode())
