@@ -1,0 +1,33 @@
+"""What a store remembers from one run to the next."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from dedup.store import bulk
+from dedup.store.tables import memory
+
+
+@dataclass(frozen=True)
+class Memory:
+    forum: str | None = None  # the source's identity
+    model: str | None = None  # its name or folder
+    named_threshold: float | None = None  # holds over the model's own
+    threshold: float = 1.0  # the one behind the published clusters
+    encoder: str | None = None  # the fingerprint of the model behind the encodings
+    lexicon_size: int = 0  # how many questions the forum had when its lexicon was learned
+    matcher: dict[str, Any] | None = None  # the settings behind the pairs
+    full: Literal["asked", "renewed"] | None = None  # how far an unfinished --full has come
+    last_cluster_id: int = 0
+
+
+def recall(db: sa.Connection) -> Memory:
+    stored = {name: json.loads(value) for name, value in db.execute(memory.select())}
+    return Memory(**{name: stored[name] for name in asdict(Memory()) if name in stored})
+
+
+def remember(db: sa.Connection, **values: Any) -> None:
+    bulk.delete(db, memory.c.name, values)
+    bulk.insert(db, memory, ({"name": k, "value": json.dumps(v)} for k, v in values.items()))

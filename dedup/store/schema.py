@@ -1,0 +1,39 @@
+"""Creating, migrating and dropping our tables."""
+
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from dedup.errors import InputError
+from dedup.store.tables import REVISION, VERSION_TABLE, metadata
+
+PACKAGE = Path(__file__).parent.parent
+# A checkout keeps the migrations beside the package, a wheel inside it.
+IS_WHEEL = (PACKAGE / "migrations").is_dir()
+MIGRATIONS = (PACKAGE if IS_WHEEL else PACKAGE.parent) / "migrations"
+
+version = sa.Table(VERSION_TABLE, sa.MetaData(), sa.Column("version_num", sa.String))
+
+
+def revision(db: sa.Connection) -> str | None:
+    return db.scalar(sa.select(version)) if sa.inspect(db).has_table(VERSION_TABLE) else None
+
+
+def is_current(db: sa.Connection) -> bool:
+    return revision(db) == REVISION
+
+
+def upgrade(db: sa.Connection) -> None:
+    from alembic import command, config
+
+    if (revision(db) or "") > REVISION:
+        raise InputError("A newer release of dedup wrote this store. Upgrade dedup to open it.")
+    settings = config.Config(attributes={"connection": db})
+    settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(settings, "head")
+
+
+def drop(db: sa.Connection) -> None:
+    """Drop the tables that we made, and no other that happens to start with dedup_."""
+    metadata.drop_all(db)
+    version.drop(db, checkfirst=True)

@@ -1,0 +1,72 @@
+"""Verdicts, and which pairs moderators have been sent. Both go by question id, and outlive it."""
+
+from collections.abc import Collection, Container, Iterable, Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from dedup.records import Link, Verdicts, now
+from dedup.store import bulk, questions
+from dedup.store.tables import exported, verdicts
+
+MODERATOR, SOURCE = "moderator", "source"
+
+
+class Decision(NamedTuple):
+    is_duplicate: bool | None  # None once withdrawn
+    origin: str
+    decided_at: datetime
+
+
+def history(db: sa.Connection) -> dict[Link, Decision]:
+    return {Link(*row[:2]): Decision(*row[2:]) for row in bulk.stream(db, verdicts.select())}
+
+
+def load(db: sa.Connection) -> Verdicts:
+    return {
+        link: decision.is_duplicate
+        for link, decision in history(db).items()
+        if decision.is_duplicate is not None
+    }
+
+
+def load_binding(db: sa.Connection) -> Verdicts:
+    """The verdicts whose questions are both in the store. The rest wait for theirs to come back."""
+    every = load(db)
+    here = questions.known(db, {end for link in every for end in link})
+    return {link: value for link, value in every.items() if here.issuperset(link)}
+
+
+def save(db: sa.Connection, decided: Mapping[Link, bool | None], origin: str = MODERATOR) -> None:
+    _delete(db, decided)
+    stamp = {"origin": origin, "decided_at": now()}
+    rows = (link._asdict() | stamp | {"is_duplicate": value} for link, value in decided.items())
+    bulk.insert(db, verdicts, rows)
+
+
+def follow_source(db: sa.Connection, recorded: Collection[Link], visible: Container[str]) -> None:
+    """Confirm what the forum has closed and withdraw what it has reopened. Moderators overrule."""
+
+    def is_visible(link: Link) -> bool:
+        return link.first_id != link.second_id and all(end in visible for end in link)
+
+    before = history(db)
+    closed = (link for link in recorded if link not in before)
+    save(db, dict.fromkeys(filter(is_visible, closed), True), SOURCE)
+    reopened = (link for link in before if before[link].origin == SOURCE and link not in recorded)
+    _delete(db, filter(is_visible, reopened))
+
+
+def _delete(db: sa.Connection, links: Iterable[Link]) -> None:
+    one = verdicts.delete().where(*(verdicts.c[end] == sa.bindparam(end) for end in Link._fields))
+    bulk.execute(db, one, [link._asdict() for link in links])
+
+
+def load_exported(db: sa.Connection) -> set[Link]:
+    return {Link(*row) for row in bulk.stream(db, exported.select())}
+
+
+def mark_exported(db: sa.Connection, links: Iterable[Link]) -> None:
+    unmarked = set(links) - load_exported(db)
+    bulk.insert(db, exported, (link._asdict() for link in sorted(unmarked)))

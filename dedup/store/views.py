@@ -1,0 +1,68 @@
+"""The results in the forms that people read."""
+
+from collections import Counter
+from collections.abc import Iterable, Set
+from datetime import datetime
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from dedup.records import Link, Pair, age_order
+from dedup.store import bulk, verdicts
+from dedup.store.tables import clusters, pairs, questions
+
+EXCERPT = 300  # characters
+
+asked = sa.func.coalesce(questions.c.created_at, questions.c.first_seen_at)
+
+
+class Post(NamedTuple):
+    id: str
+    title: str
+    excerpt: str
+    created_at: datetime | None
+    url: str
+
+
+def posts(db: sa.Connection, ids: Iterable[str]) -> dict[str, Post]:
+    opening = sa.func.substr(questions.c.body, 1, EXCERPT + 1)
+    query = sa.select(*questions.c["id", "title"], opening, *questions.c["created_at", "url"])
+    found = {}
+    for key, title, body, created_at, url in bulk.select(db, query, questions.c.id, set(ids)):
+        excerpt = body[:EXCERPT].replace("\n", " ") + "…" * (len(body) > EXCERPT)
+        found[key] = Post(key, title, excerpt, created_at, url)
+    return found
+
+
+def ranked_pairs(db: sa.Connection, least: float, since: datetime | None = None) -> list[Pair]:
+    """The pairs that score `least` or more, best first, in the same order on every database."""
+    query = pairs.select().where(pairs.c.score >= least)
+    if since:
+        query = query.join(questions, questions.c.id == pairs.c.question_id).where(asked >= since)
+    found = (Pair(*row) for row in bulk.stream(db, query))
+    return sorted(found, key=lambda pair: (-pair.score, len(pair.question_id), pair))
+
+
+def dated(db: sa.Connection, links: Set[Link], since: datetime | None) -> list[tuple[str, str]]:
+    """Each link as its newer question and its older one, if the newer was asked since then."""
+    query = sa.select(questions.c.id, questions.c.created_at, asked.label("asked"))
+    ends = {end for link in links for end in link}
+    rows = {row.id: row for row in bulk.select(db, query, questions.c.id, ends)}
+    ordered = (sorted(link, key=lambda end: age_order(end, rows[end].created_at)) for link in links)
+    return sorted((new, old) for old, new in ordered if not since or rows[new].asked >= since)
+
+
+def queue(db: sa.Connection, threshold: float, since: datetime | None = None) -> list[Pair]:
+    """The flagged pairs that await a verdict."""
+    decided = verdicts.load(db)
+    flagged = ranked_pairs(db, threshold, since)
+    return [pair for pair in flagged if Link.between(*pair[:2]) not in decided]
+
+
+def best_scores(db: sa.Connection) -> list[float]:
+    """For each question, the score of its best older match."""
+    return list(db.scalars(sa.select(sa.func.max(pairs.c.score)).group_by(pairs.c.question_id)))
+
+
+def cluster_sizes(db: sa.Connection) -> Counter[int]:
+    return Counter(db.scalars(sa.select(clusters.c.size)))
