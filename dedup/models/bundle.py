@@ -1,0 +1,94 @@
+"""A model's folder: safetensors, JSON and a vocabulary, and never a pickle."""
+
+import json
+from hashlib import sha256
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from tokenizers import Tokenizer
+
+from dedup.errors import InputError
+from dedup.models.model import Blueprint, Model
+from dedup.text.lexicon import Lexicon
+
+FORMAT = 1
+DEFAULT_MODEL = "cnn"
+SHIPPED = Path(__file__).parent / "shipped"
+MANIFEST, WEIGHTS, VOCABULARY = "model.json", "weights.safetensors", "tokenizer.json"
+WORD_COUNTS = "lexicon.safetensors"
+SCALE = ":scale"
+QUANTISED_FROM = 100_000  # matrices of this many numbers are kept in one byte a number
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise InputError("--device cuda needs a GPU, and torch finds none. Use --device cpu.")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def load_model(name: str, device: str = "auto") -> Model:
+    """A shipped model by its name, or any other by its folder."""
+    chosen = choose_device(device)
+    shipped = sorted(folder.name for folder in SHIPPED.glob("*"))
+    folder = SHIPPED / name if name in shipped else Path(name).expanduser().resolve()
+    if not folder.is_dir():
+        raise InputError(
+            f"There is no model {name}. Give --model {' or '.join(shipped)}, or a model's folder."
+        )
+    try:
+        model = _load(folder)
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        if isinstance(error, OSError):
+            cause = f"{Path(error.filename).name}: {error.strerror}"
+        raise InputError(
+            f"The model in {folder} is damaged ({cause}). Copy or train it again, "
+            f"or use --model {DEFAULT_MODEL}."
+        ) from None
+    model.name = name if name in shipped else str(folder)
+    return model.to(chosen).eval()
+
+
+def _load(folder: Path) -> Model:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except ValueError:
+        raise ValueError(f"{MANIFEST} is not JSON") from None
+    if not isinstance(manifest, dict) or not {"format", "sha256"} <= manifest.keys():
+        raise ValueError(f"{MANIFEST} does not describe a dedup model")
+    if manifest["format"] > FORMAT:
+        raise InputError(f"The model in {folder} has a newer format. Upgrade dedup to use it.")
+    files = {name: (folder / name).read_bytes() for name in (WEIGHTS, VOCABULARY, WORD_COUNTS)}
+    for name, data in files.items():
+        if sha256(data).hexdigest() != manifest["sha256"][name]:
+            raise ValueError(f"{name} does not match its checksum")
+
+    tokenizer = Tokenizer.from_buffer(files[VOCABULARY])
+    model = Model(Blueprint(**manifest), tokenizer, Lexicon.from_bytes(files[WORD_COUNTS]))
+    saved = safetensors.torch.load(files[WEIGHTS])
+    model.load_state_dict({k: saved[k] * saved.get(k + SCALE, 1) for k in model.state_dict()})
+    essence = [manifest[key] for key in ("format", "tower", "classifier", "sha256")]
+    model.fingerprint = sha256(json.dumps(essence, sort_keys=True).encode()).hexdigest()
+    return model
+
+
+def save_model(model: Model, folder: Path) -> None:
+    tensors = {}
+    for name, tensor in model.state_dict().items():
+        tensor = tensor.cpu().contiguous()
+        if tensor.numel() >= QUANTISED_FROM:
+            scale = tensor.abs().amax(-1, keepdim=True).clamp(min=1e-12) / 127
+            tensors[name + SCALE], tensor = scale, (tensor / scale).round().to(torch.int8)
+        tensors[name] = tensor
+    files = {
+        WEIGHTS: safetensors.torch.save(tensors),
+        VOCABULARY: model.encoder.tokenizer.to_str().encode(),
+        WORD_COUNTS: model.prior.to_bytes(),
+    }
+    checksums = {name: sha256(data).hexdigest() for name, data in files.items()}
+    manifest = {"format": FORMAT, **model.blueprint.model_dump(), "sha256": checksums}
+    files[MANIFEST] = json.dumps(manifest, indent=2).encode() + b"\n"
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        (folder / name).write_bytes(data)

@@ -1,0 +1,100 @@
+"""Teach a tower to place texts where a pretrained sentence encoder places them."""
+
+import logging
+from pathlib import Path
+
+import torch
+from torch.nn import functional
+
+from dedup.models.tokens import Tokens
+from dedup.models.towers import Tower
+from dedup.progress import progress
+
+log = logging.getLogger(__name__)
+
+BATCH = 512
+NEIGHBOURHOOD = 16  # texts on one topic that enter a batch together
+TEXTS_PER_TOPIC = 128
+TEMPERATURE = 0.05
+NEIGHBOUR_WEIGHT = 0.5
+NETWORK_RATE, EMBEDDING_RATE = 2e-3, 3e-3
+WARM_UP = 0.02
+
+
+def principal_axes(vectors: torch.Tensor, dimensions: int) -> torch.Tensor:
+    """The projection to fewer dimensions that best keeps the inner products of these vectors."""
+    axes: torch.Tensor = torch.linalg.eigh(vectors.T @ vectors).eigenvectors
+    return axes.flip(1)[:, :dimensions]
+
+
+@torch.no_grad()
+def start_from(tower: Tower, token_vectors: torch.Tensor, corpus: Tokens) -> None:
+    """Make the untrained tower an average of the teacher's token vectors, rare tokens first."""
+    counts = torch.bincount(corpus.ids, minlength=len(token_vectors)) + 1
+    shares = counts / counts.sum()
+    tower.embedding.weight.copy_(functional.normalize(token_vectors - token_vectors.mean(0)))
+    tower.salience.weight.copy_((1e-3 / (1e-3 + shares)).expm1().log()[:, None])
+    tower.attention.weight.zero_()
+    tower.head.get_parameter("2.weight").mul_(0.1)
+
+
+def distil(
+    tower: Tower, corpus: Tokens, targets: torch.Tensor, epochs: int, seed: int, checkpoint: Path
+) -> None:
+    """Train in place, going on from the checkpoint if there is one."""
+    device = tower.embedding.weight.device
+    tables = [tower.embedding.weight, tower.salience.weight]
+    network = [weight for weight in tower.parameters() if all(weight is not t for t in tables)]
+    optimisers = [
+        torch.optim.AdamW(network, NETWORK_RATE, betas=(0.9, 0.99), weight_decay=0.02, fused=True),
+        torch.optim.SparseAdam(tables, EMBEDDING_RATE, betas=(0.8, 0.99)),
+    ]
+    parts: list[Tower | torch.optim.Optimizer] = [tower, *optimisers]
+    done = 0
+    if checkpoint.exists():
+        done, states = torch.load(checkpoint, map_location=device, weights_only=True)
+        for part, state in zip(parts, states, strict=True):
+            part.load_state_dict(state)
+
+    for epoch in range(done, epochs):
+        batches = _topical_batches(targets, torch.Generator().manual_seed(seed + epoch))
+        total = 0.0
+        for step, rows in enumerate(progress(f"Tower, epoch {epoch + 1}", batches, unit="batches")):
+            elapsed = (epoch + (step + 0.5) / len(batches)) / epochs
+            vectors = tower(corpus.select(rows).to(device)).vectors
+            loss = _loss(vectors, targets[rows].to(device))
+            loss.backward()
+            total += loss.item()
+            for optimiser in optimisers:
+                pace = min(elapsed / WARM_UP, 1, 1.5 * (1 - elapsed))
+                optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * pace
+                optimiser.step()
+                optimiser.zero_grad()
+        log.info("Tower, epoch %d of %d: loss %.4f", epoch + 1, epochs, total / len(batches))
+        partial = checkpoint.with_suffix(".partial")
+        torch.save((epoch + 1, [part.state_dict() for part in parts]), partial)
+        partial.replace(checkpoint)
+
+
+def _topical_batches(targets: torch.Tensor, random: torch.Generator) -> list[torch.Tensor]:
+    """Batches in which each text meets near neighbours, the ones that are hard to rank."""
+    shuffled = torch.randperm(len(targets), generator=random)
+    centres = targets[shuffled[: len(targets) // TEXTS_PER_TOPIC + 1]]
+    topics = torch.cat([(targets[rows] @ centres.T).argmax(1) for rows in shuffled.split(2048)])
+    groups = shuffled[topics.argsort(stable=True)].split(NEIGHBOURHOOD)
+    order = torch.randperm(len(groups), generator=random).tolist()
+    return list(torch.cat([groups[number] for number in order]).split(BATCH))
+
+
+def _loss(vectors: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """Point where the teacher points, and rank the rest of the batch as the teacher does."""
+
+    def preferences(points: torch.Tensor) -> torch.Tensor:
+        itself = torch.eye(len(points), dtype=torch.bool, device=points.device)
+        return (points @ points.T / TEMPERATURE).masked_fill(itself, -30).log_softmax(1)
+
+    distance = 1 - (vectors * targets).sum(1).mean()
+    disorder = functional.kl_div(
+        preferences(vectors), preferences(targets), reduction="batchmean", log_target=True
+    )
+    return distance + NEIGHBOUR_WEIGHT * disorder

@@ -1,0 +1,45 @@
+"""Fit a model's pair classifier, with its tower held still."""
+
+import logging
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from dedup.models import Model
+from dedup.models.classifiers import Side
+from dedup.progress import progress
+from dedup.training.near_misses import Lessons
+
+log = logging.getLogger(__name__)
+
+BATCH = 512
+EPOCHS = 2
+FEWEST_STEPS = 200
+RATE = 3e-3
+
+
+def fit_classifier(model: Model, lessons: Lessons, seed: int) -> None:
+    rng = np.random.default_rng(seed)
+    per_epoch = -(-len(lessons.pairs) // BATCH)
+    epochs = max(EPOCHS, -(-FEWEST_STEPS // per_epoch))
+    batches = [
+        batch
+        for _ in range(epochs)
+        for batch in np.array_split(rng.permutation(lessons.pairs), per_epoch)
+    ]
+    optimiser = torch.optim.AdamW(model.classifier.parameters(), RATE, weight_decay=0.05)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, RATE, len(batches), pct_start=0.1)
+    losses = []
+    for batch in progress("Classifier", batches, unit="batches"):
+        one, other = (Side.of(lessons.records[rows], model.device) for rows in batch.T[:2])
+        opinions = model.classifier(one, other, model.words)
+        # Each opinion learns on its own, so that neither leans on the other.
+        labels = torch.from_numpy(batch[:, 2:]).to(opinions).expand_as(opinions)
+        loss = functional.binary_cross_entropy_with_logits(opinions, labels)
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        schedule.step()
+        losses.append(loss.item())
+    log.info("Classifier, on %d pairs: loss %.4f", len(lessons.pairs), np.mean(losses[-100:]))
