@@ -1,0 +1,20 @@
+"""The `dedup` command. Each subcommand imports what it needs when it runs, so help is instant."""
+
+import click
+
+from dedup.cli import job, review, training
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="forum-dedup")
+def main() -> None:
+    """Find duplicate questions in a forum's database or dump.
+
+    Start with `dedup run SOURCE`, then `dedup export pairs.csv`.
+    """
+
+
+for command in (job.init, job.run, job.status, job.drop, training.train):
+    main.add_command(command)
+for command in (review.export, review.import_, review.similar, review.report):
+    main.add_command(command)

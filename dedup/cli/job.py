@@ -1,0 +1,123 @@
+"""The operator's commands."""
+
+import logging
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dedup.cli.shared import FILE, Invocation, command, counted, device_option
+from dedup.errors import InputError
+from dedup.records import now
+
+log = logging.getLogger(__name__)
+
+
+@command("init")
+@click.argument("url")
+@click.option("--prefix", help="The table prefix, where one database holds several forums.")
+def init(call: Invocation, url: str, prefix: str | None) -> None:
+    """Recognise the forum at URL and write a config for it."""
+    from dedup.config import DEFAULT_FILE
+    from dedup.database import Database
+    from dedup.onboarding import write_config
+
+    path = call.config_file or Path(os.environ.get("DEDUP_CONFIG") or DEFAULT_FILE)
+    survey = write_config(url, call.store, prefix, path)
+    growth = f"The store will grow to about {max(survey.store_bytes / 1e6, 1):,.0f} MB"
+    where = (
+        f"{growth}, in {Database(call.store)}."
+        if call.store
+        else f"{growth}, as tables named dedup_* in the forum's database.\n"
+        f'To keep it outside, set url = "dedup.db" under [store] in {path}.'
+    )
+    call.answer(
+        {"config": path, **survey._asdict()},
+        f"Found {survey.engine}, with {counted(survey.questions, 'question')}. Wrote {path}.",
+        where,
+        f"Next: {call.next_command('run')}",
+    )
+
+
+@command("run")
+@click.argument("source", required=False)
+@click.option("--model", metavar="NAME|DIR", help="A shipped model, or a trained one's folder.")
+@device_option
+@click.option("--threshold", type=float, metavar="P", help="Flag pairs that score P or more.")
+@click.option("--full", is_flag=True, help="Redo everything. Verdicts and cluster ids are kept.")
+@click.option("--same-forum", is_flag=True, help="Accept a source that has moved or shrunk.")
+def run(call: Invocation, full: bool, same_forum: bool, **flags: Any) -> None:
+    """Find the duplicates in SOURCE, a database URL or a dump.
+
+    Only what changed since the last run is worked on. The store remembers the model and the
+    threshold until others are named.
+    """
+    from dedup.pipeline import run_job
+
+    settings = call.settings(**flags)
+    summary = run_job(settings, full=full, same_forum=same_forum)
+    for warning in summary.warnings:
+        log.warning(warning)
+    words = "export pairs.csv" if summary.flagged else "status"
+    call.answer(
+        asdict(summary),
+        f"{counted(summary.questions, 'question')}: {summary.new:,} new, {summary.changed:,} "
+        f"changed, {summary.removed:,} removed ({summary.seconds} s on {summary.device}).",
+        f"{counted(summary.flagged, 'pair')} to review at threshold {summary.threshold}; "
+        f"{counted(summary.clusters, 'cluster')}.",
+        f"Next: {call.next_command(words, settings.store_url)}",
+    )
+
+
+@command("status")
+def status(call: Invocation) -> None:
+    """Show what the store holds, and its last runs."""
+    from dedup.review.status import overview
+    from dedup.store import open_store
+
+    with open_store(call.settings().store_url) as store, store.reading() as db:
+        facts = overview(db)
+    counts = ("questions", "new", "changed", "removed", "flagged", "seconds")
+    runs = [f"{'started (UTC)':21}{'status':11}" + "".join(f"{name:>10}" for name in counts)]
+    for past in facts["runs"]:
+        outcome = "".join(f"{past[name]:>10,}" for name in counts if name in past)
+        runs.append(f"{past['started_at']:21}{past['status']:11}{outcome}{past['error'] or ''}")
+    call.answer(
+        facts,
+        f"Source: {facts['source']}",
+        f"Model: {facts['model']}, threshold {facts['threshold']}",
+        f"{counted(facts['questions'], 'question')}, {counted(facts['clusters'], 'cluster')}, "
+        f"{counted(facts['flagged'], 'pair')} to review, "
+        f"{facts['confirmed']:,} confirmed, {facts['rejected']:,} rejected",
+        "",
+        *runs,
+    )
+
+
+@command("drop")
+@click.option(
+    "--verdicts", type=FILE, help="Where to save them.  [default: dedup-verdicts-DATE.csv]"
+)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+def drop(call: Invocation, verdicts: Path | None, yes: bool) -> None:
+    """Save the verdicts to a file, then remove dedup's tables."""
+    from dedup.review.export import export_verdicts, unused_name
+    from dedup.store import open_store, schema
+
+    if verdicts and verdicts.exists():
+        raise InputError(f"{verdicts} exists already. Name a new file for the verdicts.")
+    path = verdicts or unused_name(Path(f"dedup-verdicts-{now().date()}.csv"))
+    with open_store(call.settings().store_url, exclusive=True) as store:
+        if not yes:
+            question = f"Save the verdicts to {path} and drop dedup's tables in {store.database}?"
+            click.confirm(question, abort=True, err=True)
+        saved = export_verdicts(store, path)
+        with store.writing() as db:
+            schema.drop(db)
+    call.answer(
+        {"file": path, "verdicts": saved},
+        f"Saved {counted(saved, 'verdict')} to {path}, and dropped dedup's tables.",
+        f"After a new run, `dedup import {path}` restores them.",
+    )

@@ -1,0 +1,147 @@
+"""The commands that serve moderators."""
+
+import logging
+import shlex
+from dataclasses import asdict
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import click
+
+from dedup.cli.shared import FILE, Invocation, command, counted
+from dedup.errors import InputError
+from dedup.records import in_utc, now
+
+log = logging.getLogger(__name__)
+
+COUNT = click.IntRange(min=1)
+
+
+def _moment(_context: object, _option: object, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        if text.endswith("d") and text[:-1].isdigit():
+            return now() - timedelta(days=int(text[:-1]))
+        return in_utc(datetime.fromisoformat(text))
+    except (ValueError, OverflowError):
+        raise click.BadParameter("write a date like 2025-03-31, or days ago like 7d.") from None
+
+
+@command("export")
+@click.argument("out", type=FILE)
+@click.option("--limit", type=COUNT, metavar="N", help="Only the first N pairs or clusters.")
+@click.option(
+    "--since",
+    metavar="DATE",
+    callback=_moment,
+    help="Only questions asked since then: 2025-03-31, or 7d for the last week.",
+)
+@click.option("--new", is_flag=True, help="Only pairs that were in no earlier export.")
+@click.option("--all", "everything", is_flag=True, help="Every stored pair but the rejected ones.")
+@click.option("--clusters", is_flag=True, help="The clusters instead, one row for each member.")
+@click.option("--verdicts", is_flag=True, help="The verdicts instead, as a backup.")
+@click.option("--semicolons", is_flag=True, help="For spreadsheets that use decimal commas.")
+def export(
+    call: Invocation,
+    out: Path,
+    limit: int | None,
+    since: datetime | None,
+    new: bool,
+    everything: bool,
+    clusters: bool,
+    verdicts: bool,
+    semicolons: bool,
+) -> None:
+    """Write the flagged pairs that await a verdict to OUT, a CSV, best first."""
+    from dedup.review.export import export_clusters, export_pairs, export_verdicts
+    from dedup.store import open_store
+
+    if clusters + verdicts + bool(since or new or everything) > 1 or (verdicts and limit):
+        raise InputError(
+            "--clusters goes with --limit only, and --verdicts with no filter. Leave the rest out."
+        )
+    url, separator = call.settings().store_url, ";" if semicolons else ","
+    with open_store(url) as store:
+        if clusters:
+            noun, written = "cluster", export_clusters(store, out, limit, separator)
+        elif verdicts:
+            noun, written = "verdict", export_verdicts(store, out, separator)
+        else:
+            noun = "pair"
+            written = export_pairs(
+                store,
+                out,
+                everything=everything,
+                new=new,
+                since=since,
+                limit=limit,
+                separator=separator,
+            )
+    lines = [f"Wrote {counted(written, noun)} to {out}."]
+    if noun == "pair" and written and not everything:
+        then = call.next_command(f"import {shlex.quote(str(out))}", url)
+        lines.append(f"Next: put yes or no in its verdict column, then: {then}")
+    call.answer({"file": out, f"{noun}s": written}, *lines)
+
+
+@command("import")
+@click.argument("file", type=FILE)
+def import_(call: Invocation, file: Path) -> None:
+    """Apply the verdicts in FILE, and update the clusters.
+
+    FILE is a reviewed export, or a forum's past closures as duplicate_id,original_id.
+    """
+    from dedup.review.intake import import_verdicts
+    from dedup.store import open_store
+
+    with open_store(call.settings().store_url, exclusive=True) as store:
+        intake = import_verdicts(store, file)
+    for chain in intake.contradictions:
+        log.warning(
+            "Verdicts contradict each other: %s and %s are rejected as a pair, yet confirmed "
+            "pairs join them (%s). They stay apart until one of these verdicts changes.",
+            chain[0],
+            chain[-1],
+            " = ".join(chain),
+        )
+    if intake.waiting:
+        log.warning(
+            "%s name a question that is not in the store. They apply once it is.",
+            counted(intake.waiting, "verdict"),
+        )
+    call.answer(
+        asdict(intake),
+        f"{intake.confirmed:,} confirmed, {intake.rejected:,} rejected, {intake.withdrawn:,} "
+        f"withdrawn, {intake.unchanged:,} known already; {counted(intake.clusters, 'cluster')}.",
+    )
+
+
+@command("similar")
+@click.argument("text", nargs=-1, required=True)
+@click.option("--limit", type=COUNT, default=10, metavar="N", help="How many.  [default: 10]")
+def similar(call: Invocation, text: tuple[str, ...], limit: int) -> None:
+    """Show the stored questions that are most like TEXT."""
+    from dedup.review.similar import find_similar
+    from dedup.store import open_store
+
+    settings = call.settings()
+    with open_store(settings.store_url) as store:
+        found = find_similar(store, " ".join(text), limit, settings.match)
+    width = max((len(post.id) for _, post in found), default=0)
+    lines = [f"{score:.3f}  {p.id:>{width}}  {p.title}  {p.url}".rstrip() for score, p in found]
+    matches = [{"score": score, **post._asdict()} for score, post in found]
+    call.answer({"matches": matches}, *lines or ["The store has no questions."])
+
+
+@command("report")
+@click.argument("out", type=FILE)
+@click.option("--limit", type=COUNT, default=50, metavar="N", help="Pairs shown.  [default: 50]")
+def report(call: Invocation, out: Path, limit: int) -> None:
+    """Write OUT, one HTML page with scores, clusters, runs and the top pairs."""
+    from dedup.review.report import write_report
+    from dedup.store import open_store
+
+    with open_store(call.settings().store_url) as store:
+        write_report(store, out, limit)
+    call.answer({"file": out}, f"Wrote {out}. Open it in a browser.")

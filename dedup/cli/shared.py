@@ -1,0 +1,105 @@
+"""What all commands have in common: their settings, their output and their way of failing."""
+
+import functools
+import json
+import logging
+import os
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dedup.errors import DedupError
+
+if TYPE_CHECKING:
+    from dedup.config import Config
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+device_option = click.option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda"]),
+    help="Where the model runs. By default, on a GPU if there is one.",
+)
+
+
+@dataclass
+class Invocation:
+    config_file: Path | None
+    store: str | None
+    as_json: bool
+    quiet: bool
+
+    def settings(self, **flags: object) -> "Config":
+        from dedup.config import load_config
+
+        return load_config(self.config_file, store=self.store, **flags)
+
+    def answer(self, facts: object, *lines: str) -> None:
+        """Print the outcome, for a program or for a person."""
+        if self.as_json:
+            click.echo(json.dumps(facts, default=str))
+        elif not self.quiet:
+            click.echo("\n".join(lines))
+
+    def next_command(self, words: str, store_url: str | None = None) -> str:
+        """A command line that reaches the same store."""
+        from dedup.config import load_config
+        from dedup.database import Database
+
+        flags = ["--config", str(self.config_file)] if self.config_file else []
+        if store_url and load_config(self.config_file).store_url != store_url:
+            flags += ["--store", str(Database(store_url))]
+        return f"dedup {words} {shlex.join(flags)}".strip()
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        label = "Warning: " if record.levelno >= logging.WARNING else ""
+        click.echo(label + record.getMessage(), err=True)
+
+
+def command(name: str) -> Callable[[Callable[..., None]], click.Command]:
+    """Make a subcommand of a function that takes an Invocation first."""
+
+    def build(function: Callable[..., None]) -> click.Command:
+        @functools.wraps(function)
+        def invoke(
+            config: Path | None, store: str | None, as_json: bool, quiet: bool, **own: Any
+        ) -> None:
+            logger = logging.getLogger("dedup")
+            logger.handlers, logger.propagate = [_Messages()], False
+            logger.setLevel(logging.WARNING if quiet else logging.INFO)
+            try:
+                function(Invocation(config, store, as_json, quiet), **own)
+            except DedupError as error:
+                _fail(str(error), error.exit_code)
+            except BrokenPipeError:
+                raise  # click ends quietly
+            except OSError as error:
+                place = f" ({os.fsdecode(error.filename)})" if error.filename else ""
+                _fail(f"{error.strerror or error}{place}.", 1)
+            except MemoryError:
+                _fail("Out of memory. Lower match.batch_size, or use a larger machine.", 1)
+
+        made = click.command(name)(invoke)
+        made.params += [
+            click.Option(["--config"], type=FILE, help="The config file.  [default: dedup.toml]"),
+            click.Option(["--store"], metavar="URL", help="The database that holds the results."),
+            click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."),
+            click.Option(["--quiet", "-q"], is_flag=True, help="Print only warnings and errors."),
+        ]
+        return made
+
+    return build
+
+
+def _fail(message: str, exit_code: int) -> None:
+    click.echo(f"Error: {message}", err=True)
+    raise SystemExit(exit_code)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,175 @@
+"""Pairs and verdicts to clusters. Pure functions: the order of their input changes nothing."""
+
+import heapq
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
+
+from dedup.records import IDENTICAL, Cluster, Link, Pair, Verdicts
+
+Members = dict[str, float]
+
+
+class _Groups:
+    """Disjoint groups of questions, each known by one member, that keep rejected pairs apart."""
+
+    def __init__(self, verdicts: Verdicts) -> None:
+        self._parent: dict[str, str] = {}
+        self._apart: dict[str, set[str]] = defaultdict(set)
+        for (one, other), is_duplicate in verdicts.items():
+            if not is_duplicate:
+                self._apart[one].add(other)
+                self._apart[other].add(one)
+
+    def find(self, question: str) -> str:
+        while (parent := self._parent.get(question, question)) != question:
+            grandparent = self._parent.get(parent, parent)
+            self._parent[question], question = grandparent, grandparent
+        return question
+
+    def join(self, one: str, other: str) -> bool:
+        """Put `other`'s group into `one`'s, unless a verdict forbids it."""
+        kept, absorbed = self.find(one), self.find(other)
+        if kept == absorbed or any(self.find(foe) == kept for foe in self._apart.get(absorbed, ())):
+            return False
+        self._parent[absorbed] = kept
+        if absorbed in self._apart:
+            self._apart[kept] |= self._apart.pop(absorbed)
+        return True
+
+
+def connected(links: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """For each end of a link, one name that it shares with all that links join it to."""
+    groups, ends = _Groups({}), set()
+    for one, other in links:
+        groups.join(one, other)
+        ends |= {one, other}
+    return {end: groups.find(end) for end in ends}
+
+
+def form_groups(pairs: Iterable[Pair], verdicts: Verdicts, threshold: float) -> list[Members]:
+    """Groups of two or more questions, with each member's strongest tie to another.
+
+    Confirmed pairs join first, then identical texts. After that, two groups merge while the mean
+    score over all pairs between them reaches the threshold, a pair that is not stored counting as
+    zero. So a post must resemble a group as a whole, and a chain of look-alikes falls apart.
+    """
+    ties: dict[Link, float] = {}
+    for question, original, score in pairs:
+        link = Link.between(question, original)
+        ties[link] = max(score, ties.get(link, 0))
+    confirmed = sorted(link for link, is_duplicate in verdicts.items() if is_duplicate)
+    identical = sorted(link for link, score in ties.items() if score >= IDENTICAL)
+
+    groups, copies = _Groups(verdicts), _Groups({})
+    for link in confirmed + identical:
+        groups.join(*link)
+    for one, other in identical:
+        if groups.find(one) == groups.find(other):
+            copies.join(one, other)
+    ties |= dict.fromkeys(confirmed, IDENTICAL)
+    _merge_alike(groups, copies, ties, threshold)
+
+    found: dict[str, Members] = defaultdict(dict)
+    for (one, other), score in ties.items():
+        if (group := groups.find(one)) == groups.find(other):
+            for member in (one, other):
+                found[group][member] = max(score, found[group].get(member, 0))
+    return sorted(found.values(), key=min)
+
+
+def _merge_alike(
+    groups: _Groups, copies: _Groups, ties: Mapping[Link, float], threshold: float
+) -> None:
+    """Average linkage, the most alike first. Copies of one text count once."""
+    between_texts: dict[Link, float] = {}
+    for (one, other), score in ties.items():
+        link = Link.between(copies.find(one), copies.find(other))
+        between_texts[link] = max(score, between_texts.get(link, 0))
+    sizes = Counter(map(groups.find, {text for link in between_texts for text in link}))
+    totals: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for link, score in sorted(between_texts.items()):
+        one, other = map(groups.find, link)
+        if one != other:
+            totals[one][other] = totals[other][one] = totals[one][other] + score
+
+    def likeness(one: str, other: str) -> float:
+        return totals[one].get(other, 0) / (sizes[one] * sizes[other])
+
+    def offer(one: str, other: str) -> None:
+        if (mean := likeness(one, other)) >= threshold:
+            heapq.heappush(offers, (-mean, *Link.between(one, other)))
+
+    offers: list[tuple[float, str, str]] = []
+    for one in totals:
+        for other in totals[one]:
+            if one < other:
+                offer(one, other)
+    while offers:
+        negated, kept, absorbed = heapq.heappop(offers)
+        if likeness(kept, absorbed) != -negated or not groups.join(kept, absorbed):
+            continue  # one side has merged since, or a verdict stands between them
+        sizes[kept] += sizes[absorbed]
+        for other, total in totals.pop(absorbed).items():
+            del totals[other][absorbed]
+            if other != kept:
+                totals[kept][other] = totals[other][kept] = totals[kept][other] + total
+        for other in totals[kept]:
+            offer(kept, other)
+
+
+def number_groups(
+    groups: Sequence[Members],
+    before: Mapping[int, Cluster],
+    precedence: Mapping[str, int],
+    last_id: int,
+) -> dict[int, Cluster]:
+    """Give each group a canonical question and a lasting id. No id is ever used twice.
+
+    A group that holds all that is left of earlier clusters takes the oldest of their ids. The id
+    of a cluster that split goes to its largest part.
+    """
+    homes = {member: number for number, group in enumerate(groups) for member in group}
+    claims = []
+    for cluster in before.values():
+        parts = Counter(homes[member] for member in cluster.members if member in homes)
+        for group, size in parts.items():
+            is_whole = len(parts) == 1 and size > 1
+            has_canonical = cluster.canonical_id in groups[group]
+            rank = (0, 0, 0) if is_whole else (1, -size, not has_canonical)
+            claims.append((rank, cluster.id, group))
+    ids: dict[int, int] = {}
+    taken = set()
+    for _, cluster_id, group in sorted(claims):
+        if group not in ids and cluster_id not in taken:
+            ids[group] = cluster_id
+            taken.add(cluster_id)
+
+    canonical = [min(group, key=precedence.__getitem__) for group in groups]
+    unused = count(last_id + 1)
+    for group in sorted(range(len(groups)), key=lambda group: precedence[canonical[group]]):
+        if group not in ids:
+            ids[group] = next(unused)
+    return {ids[n]: Cluster(ids[n], canonical[n], members) for n, members in enumerate(groups)}
+
+
+def contradictions(verdicts: Verdicts) -> list[list[str]]:
+    """For each rejected pair that confirmed pairs join, the shortest chain between its ends."""
+    groups, neighbours = _Groups({}), defaultdict(list)
+    for one, other in sorted(link for link in verdicts if verdicts[link]):
+        groups.join(one, other)
+        neighbours[one].append(other)
+        neighbours[other].append(one)
+
+    chains = []
+    for start, end in sorted(link for link in verdicts if not verdicts[link]):
+        if groups.find(start) == groups.find(end):
+            paths, frontier = {start: [start]}, deque([start])
+            while end not in paths:
+                here = frontier.popleft()
+                for step in neighbours[here]:
+                    if step not in paths:
+                        paths[step] = [*paths[here], step]
+                        frontier.append(step)
+            chains.append(paths[end])
+    return chains

@@ -1,0 +1,66 @@
+"""Apply a file of verdicts: all of it, or none."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from dedup.clusters import contradictions
+from dedup.errors import InputError
+from dedup.records import Link
+from dedup.review.sheet import read_sheet
+from dedup.stages.publish import update_clusters
+from dedup.store import Store, questions, verdicts
+
+FAULTS_SHOWN = 50
+
+
+@dataclass
+class Intake:
+    confirmed: int
+    rejected: int
+    withdrawn: int
+    unchanged: int
+    waiting: int  # verdicts on a question that is not in the store now
+    clusters: int
+    contradictions: list[list[str]]
+
+
+def import_verdicts(store: Store, path: Path) -> Intake:
+    sheet = read_sheet(path)
+    with store.writing() as db:
+        history = verdicts.history(db)
+        here = questions.known(db, {end for entry in sheet.entries for end in entry.link})
+        absent = [entry for entry in sheet.entries if not here.issuperset(entry.link)]
+        # A pair that we once sent out is ours, even if a post has been hidden since.
+        ours = history.keys() | verdicts.load_exported(db) if absent else set()
+        strange = [entry for entry in absent if entry.link not in ours]
+        # Closures may name deleted posts. But if none of them fits, they are another forum's.
+        if sheet.is_review or len(strange) == len(sheet.entries):
+            sheet.faults += [
+                (entry.line, f"this forum has no question {min(set(entry.link) - here)}")
+                for entry in strange
+            ]
+        if sheet.faults:
+            raise _refusal(path, sheet.faults)
+
+        def is_news(link: Link, verdict: bool | None) -> bool:
+            return link not in history or history[link].is_duplicate != verdict
+
+        news = {link: verdict for _, link, verdict in sheet.entries if is_news(link, verdict)}
+        verdicts.save(db, news)
+        given = list(news.values())
+        return Intake(
+            confirmed=given.count(True),
+            rejected=given.count(False),
+            withdrawn=given.count(None),
+            unchanged=len(sheet.entries) - len(news),
+            waiting=len(absent),
+            clusters=update_clusters(db),
+            contradictions=contradictions(verdicts.load_binding(db)),
+        )
+
+
+def _refusal(path: Path, faults: list[tuple[int, str]]) -> InputError:
+    lines = [f"  line {line}: {fault}" for line, fault in sorted(faults)[:FAULTS_SHOWN]]
+    if len(faults) > FAULTS_SHOWN:
+        lines.append(f"  and {len(faults) - FAULTS_SHOWN:,} more")
+    return InputError("\n".join([f"Nothing was imported. Mend {path} and try again:", *lines]))

@@ -1,0 +1,43 @@
+"""The stored questions that are nearest to a text."""
+
+import numpy as np
+
+from dedup.config import MatchConfig
+from dedup.errors import InputError
+from dedup.models import DEFAULT_MODEL, load_model
+from dedup.records import Question
+from dedup.search.engine import nearest
+from dedup.stages.catalogue import load_encodings
+from dedup.store import Store, encodings, memory, questions, views
+from dedup.store.tables import State
+from dedup.text.lexicon import Lexicon, terms
+from dedup.text.markup import clean
+
+SPARE_CANDIDATES = 40  # for the classifier to choose from
+
+
+def find_similar(
+    store: Store, text: str, limit: int, config: MatchConfig
+) -> list[tuple[float, views.Post]]:
+    """The first line of the text is read as a title, the rest as a body."""
+    title, _, body = text.strip().partition("\n")
+    asked = clean(Question("", title, body))
+    if not terms(" ".join(asked)):
+        raise InputError("The text has no words. Give a question's title, in quotes.")
+    with store.reading() as db:
+        remembered = memory.recall(db)
+    model = load_model(remembered.model or DEFAULT_MODEL, config.device)
+    with store.reading() as db:
+        lexicon = encodings.load_lexicon(db)
+        if not lexicon or memory.recall(db).encoder != model.fingerprint:
+            raise InputError(f"The store was not encoded by today's {model.name}. Do `dedup run`.")
+        entries = [e for e in questions.entries(db, State.SCORED, State.PUBLISHED) if e.text_digest]
+        stored = load_encodings(db, model, [entry.text_digest for entry in entries])
+
+    query = model.encode([asked], Lexicon.from_bytes(lexicon))
+    rows = nearest(model.vectors(query), model.vectors(stored), limit + SPARE_CANDIDATES)[1][0]
+    scores = model.score(query.repeat(len(rows)), stored[rows])
+    best = {entries[rows[n]].id: scores[n] for n in np.argsort(-scores, kind="stable")[:limit]}
+    with store.reading() as db:
+        posts = views.posts(db, best)
+    return [(round(float(score), 4), posts[key]) for key, score in best.items() if key in posts]
