@@ -1,0 +1,53 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+PIP = $(BIN)/python -m pip
+TORCH = torch==2.13.0
+EXTRAS = postgresql,mysql,transformers
+
+.PHONY: demo test lint gpu
+
+demo: $(VENV)/.installed
+	rm -rf build/demo && mkdir -p build/demo
+	$(BIN)/python -c "import sqlite3, sys; sqlite3.connect('build/demo/forum.db').executescript(sys.stdin.buffer.read().decode())" < examples/forum.sql
+	$(BIN)/dedup run sqlite:///build/demo/forum.db
+	$(BIN)/dedup export build/demo/pairs.csv --store sqlite:///build/demo/forum.db
+	$(BIN)/dedup report build/demo/report.html --store sqlite:///build/demo/forum.db
+
+test: $(VENV)/.developing
+	$(BIN)/pytest
+
+lint: $(VENV)/.developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The two builds of FAISS install the same files, so one must go before the other comes.
+gpu: $(VENV)/.installed
+	$(PIP) uninstall --quiet --yes faiss-cpu faiss-gpu
+	$(PIP) install --quiet faiss-gpu
+
+# On Linux, PyPI's torch brings gigabytes of CUDA. Without a GPU, look for the CPU build first:
+# where pip is set to look, then on PyTorch's own index.
+$(VENV)/.created:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) install --quiet 'pip>=25.1'
+	if [ "$$(uname)" = Linux ] && ! nvidia-smi >/dev/null 2>&1; then \
+		$(PIP) install --quiet '$(TORCH)+cpu' 2>/dev/null \
+		|| $(PIP) install --quiet '$(TORCH)' --index-url https://download.pytorch.org/whl/cpu \
+		|| $(PIP) install --quiet '$(TORCH)'; \
+	fi
+	touch $@
+
+# Installing brings faiss-cpu back, so where faiss-gpu was chosen, it is chosen again.
+define install
+	$(PIP) install --quiet $(1)
+	touch $@
+	if $(PIP) show --quiet faiss-gpu 2>/dev/null; then $(MAKE) gpu; fi
+endef
+
+$(VENV)/.installed: pyproject.toml | $(VENV)/.created
+	$(call install,--editable .)
+
+$(VENV)/.developing: $(VENV)/.installed
+	$(call install,--editable '.[$(EXTRAS)]' --group dev)

@@ -1,0 +1,34 @@
+"""Score the job on each forum, with the pair classifier and with the tower alone."""
+
+import statistics
+import tempfile
+from pathlib import Path
+
+from common import FORUMS, dedup, parser, print_row, questions, score
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--model", default="cnn", help="a name, or an absolute path")
+    args = arguments.parse_args()
+
+    ratios = []
+    columns = "forum", "hit@1", "queue_ap", "tower's hit@1", "tower's queue_ap", "queue_ap ratio"
+    print_row(*columns, "pairs flagged")
+    for forum in FORUMS:
+        with tempfile.TemporaryDirectory() as folder:
+            results = []
+            for rerank in ("true", "false"):
+                Path(folder, "dedup.toml").write_text(f"match.rerank = {rerank}")
+                run = dedup("run", questions(args.shared, forum), "--model", args.model, cwd=folder)
+                dedup("export", "pairs.csv", "--all", cwd=folder)
+                results.append(run | score(args.shared, forum, "pairs.csv", cwd=folder))
+        whole, tower = results
+        ratios.append(whole["queue_ap"] / tower["queue_ap"])
+        figures = (result[name] for result in results for name in ("hit@1", "queue_ap"))
+        print_row(forum, *figures, ratios[-1], whole["flagged"])
+    print(f"Mean ratio: {statistics.mean(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    main()

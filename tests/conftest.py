@@ -1,0 +1,64 @@
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from hypothesis import settings
+
+from tests.support import Forum, engine_for, unavailable
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith("DEDUP_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def new_database(tmp_path):
+    """Makes empty databases of a given kind, and drops them afterwards."""
+    made = []
+
+    def create(kind):
+        name = f"test_{uuid.uuid4().hex[:12]}"
+        if kind == "sqlite":
+            return f"sqlite:///{tmp_path / name}.db"
+        variable = f"TEST_{kind.upper()}_URL"
+        server = os.environ.get(variable) or unavailable(f"{variable} names no server")
+        with engine_for(server).connect() as db:
+            db.exec_driver_sql(f"CREATE DATABASE {name}")
+        made.append((server, f"{name} WITH (FORCE)" if kind == "postgresql" else name))
+        return sa.make_url(server).set(database=name).render_as_string(hide_password=False)
+
+    yield create
+    for server, name in made:
+        with engine_for(server).connect() as db:
+            db.exec_driver_sql(f"DROP DATABASE {name}")
+
+
+@pytest.fixture(params=["sqlite", "postgresql", "mysql"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def forum(new_database, kind):
+    """The example forum, on each kind of database."""
+    return Forum(new_database(kind))
+
+
+@pytest.fixture
+def lite(new_database):
+    """The example forum on SQLite, for what does not depend on the database."""
+    return Forum(new_database("sqlite"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).parents[2] / "shared"
+    return folder if folder.is_dir() else unavailable("the evaluation data is not beside the code")

@@ -1,0 +1,67 @@
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from dedup.config import Config, known_keys, load_config
+from dedup.errors import InputError
+from tests.support import ROOT, configure
+
+EXAMPLE = (ROOT / "config.example.toml").read_text()
+
+
+def dotted(table, prefix=""):
+    for key, value in table.items():
+        yield from dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else [prefix + key]
+
+
+def test_the_example_has_every_key_with_a_valid_value():
+    settings = tomllib.loads(re.sub(r"(?m)^# (\w+ = )", r"\1", EXAMPLE))
+    assert sorted(dotted(settings)) == sorted(known_keys())
+    assert Config(**settings).source.preset == "phpbb"
+
+
+def test_the_example_sets_only_defaults():
+    configure(EXAMPLE)
+    assert load_config().model_dump() == Config().model_dump()
+
+
+def test_flags_beat_variables_which_beat_the_file(monkeypatch):
+    configure("[match]\nthreshold = 0.1")
+    assert load_config().match.threshold == 0.1
+    monkeypatch.setenv("DEDUP_THRESHOLD", "0.2")
+    assert load_config().match.threshold == 0.2
+    assert load_config(threshold=0.3).match.threshold == 0.3
+
+
+def test_paths_start_at_the_files_folder():
+    Path("etc/model").mkdir(parents=True)
+    Path("etc/a.toml").write_text(
+        "source.url = 'q.csv'\nstore.url = 'sqlite:///s.db'\nmatch.model = 'model'"
+    )
+    config = load_config("etc/a.toml")
+    found = config.source.url, config.store_url, config.match.model
+    assert found == ("etc/q.csv", "sqlite:///etc/s.db", "etc/model")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[source", "not valid TOML"),
+        ("source = 'postgresql://me:hunter2@host/db'", "must be a section"),
+        ("[source]\nuri = 'postgresql://me:hunter2@host/db'", "Did you mean source.url?"),
+        ("[match]\nthreshold = 50", "match.threshold"),
+        ("[policy]\nignore_titles = ['(']", "regular expression"),
+    ],
+)
+def test_faults_name_their_key_and_not_its_value(text, cause):
+    configure(text)
+    with pytest.raises(InputError, match=re.escape(cause)) as caught:
+        load_config()
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_named_file_must_exist():
+    with pytest.raises(InputError, match="Cannot read the config"):
+        load_config("typo.toml")

@@ -1,0 +1,72 @@
+"""A run that is killed anywhere resumes, and ends as an undisturbed one does."""
+
+import multiprocessing
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support import Forum, configure, example, reworded
+from tests.victim import run_until
+
+KILLS = 12  # in each of three kinds of run
+
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload(["tests.victim", "faiss", "alembic.command"])
+
+
+def first_run(forum):
+    """The store does not exist yet."""
+
+
+def next_night(forum):
+    forum.run()
+    forum.judge({(18, 3): "no", (36, 19): "yes"})
+    forum.add(*(reworded(n, id=40 + n) for n in range(1, 12)), example(7, id=60))
+    forum.edit(2, **reworded(32))
+    forum.delete(1, 25)
+
+
+def published(forum):
+    tables = forum.dump()
+    return [tables.get(f"dedup_{name}", []) for name in ("pairs", "clusters", "cluster_members")]
+
+
+def outcome(forum):
+    kept = forum.sql("SELECT id, text_digest, state FROM dedup_questions")
+    return published(forum), sorted(kept), len(forum.dump()["dedup_encodings"])
+
+
+@pytest.mark.parametrize(
+    ("prepare", "full"), [(first_run, False), (next_night, False), (next_night, True)]
+)
+def test_killed_runs_resume(new_database, kind, prepare, full):
+    configure("[match]\nbatch_size = 8")
+    config = Path("dedup.toml").resolve()
+
+    def prepared():
+        forum = Forum(new_database(kind))
+        prepare(forum)
+        return forum
+
+    undisturbed = prepared()
+    before = published(undisturbed)
+    whole, steps = run_until(None, undisturbed.url, config, full)
+    expected = outcome(undisturbed)
+
+    left = []
+    for step in [steps * number // KILLS for number in range(1, KILLS + 1)]:
+        forum = prepared()
+        victim = processes.Process(target=run_until, args=(step, forum.url, config, full))
+        victim.start()
+        victim.join(60)
+        assert victim.exitcode == -signal.SIGKILL
+        assert published(forum) == before, f"readers saw half a run at step {step}"
+        resumed = forum.run(*["--full"] * full)
+        assert outcome(forum) == expected, f"killed at step {step}"
+        left.append(resumed["encoded"] + resumed["pairs_scored"])
+
+    # The later the kill, the less is left to do.
+    assert left == sorted(left, reverse=True)
+    assert left[-1] == 0
+    assert any(0 < work < whole.pairs_scored for work in left)

@@ -1,0 +1,85 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dedup.records import Question, Text
+from dedup.text.boilerplate import without_boilerplate
+from dedup.text.markup import TO_HTML, clean, to_text
+
+CASES = [
+    ("html", "<p>One <b>bo</b>ld</p><p>two &amp; &lt;three&gt;</p>", "One bold\ntwo & <three>"),
+    ("html", "<p>a<br>b</p><script>alert(1)</script><!-- note -->", "a\nb"),
+    ("html", '<aside class="quote"><aside>x</aside>theirs</aside><p>mine</p>', "mine"),
+    ("html", "<blockquote>Error: no route</blockquote><p>Why?</p>", "Error: no route\nWhy?"),
+    (
+        "html",
+        "<blockquote><p><strong>Possible Duplicate:</strong><br><a>Old one</a></p></blockquote>New",
+        "New",
+    ),
+    (
+        "html",
+        "<p>Is this a possible duplicate: or not?</p>",
+        "Is this a possible duplicate: or not?",
+    ),
+    ("markdown", "> **Possible Duplicates:**\n> [Old](/q/1)\n> [Older](/q/2)\n\nNew", "New"),
+    ("markdown", "# Top\n\n*Use* [this](http://x.org) ![alt](a.png)", "Top\nUse this"),
+    ("markdown", "A List<String> and `<div>`\n\n<!-- fill in -->", "A List<String> and <div>"),
+    ("markdown", "On Monday, a member wrote:\n> theirs\n> more\n\nmine", "mine"),
+    ("markdown", "{code:java}run(){code}", "run()"),
+    ("plain", "Possible Duplicate:\nOld one\nNew", "New"),
+    ("bbcode", "[b:1a2b]Bold[/b:1a2b] [url=http://x.org]link[/url] a[0] < b", "Bold link a[0] < b"),
+    ("bbcode", '[quote="a"][quote]deep[/quote]theirs[/quote]mine [img]x.png[/img]', "mine"),
+    (
+        "bbcode",
+        '[i]See[/i] <!-- m --><a href="x">site</a><!-- m --> &quot;it&quot;',
+        'See site "it"',
+    ),
+    ("s9e", "<t>one<br/>two &lt;b&gt;</t>", "one\ntwo <b>"),
+    ("s9e", "<r><B><s>[b]</s>bold<e>[/b]</e></B> <E>:)</E></r>", "bold"),
+    ("s9e", "<r><QUOTE><s>[quote]</s>theirs<e>[/quote]</e></QUOTE>mine</r>", "mine"),
+    ("s9e", "<r><QUOTE><i>&gt; </i><p>Error 5</p></QUOTE><p>Why?</p></r>", "Error 5\nWhy?"),
+    ("s9e", "<r><QUOTE><p><POSTMENTION>@a</POSTMENTION> theirs</p></QUOTE><p>mine</p></r>", "mine"),
+]
+
+
+@pytest.mark.parametrize(("markup", "body", "text"), CASES)
+def test_markup_named_or_recognised(markup, body, text):
+    assert to_text(body, markup) == to_text(body) == text
+
+
+def test_a_title_is_unescaped_but_keeps_its_brackets():
+    title = " Centre a <div> &quot;now&quot;\0 a&copy=1\n"
+    assert clean(Question("1", title)).title == 'Centre a <div> "now" a&copy=1'
+
+
+@pytest.mark.parametrize("piece", ["<div>", "<blockquote>", "[quote]", "> ", "[", "<", "*a ", "&"])
+@pytest.mark.parametrize("markup", TO_HTML)
+def test_a_megabyte_of_nesting(piece, markup):
+    assert clean(Question("1", "", "word " + piece * 2**20, markup)).body.startswith("word")
+
+
+@given(
+    st.lists(st.sampled_from([body[:30] for _, body, _ in CASES]) | st.text(st.characters())),
+    st.sampled_from(["auto", "plain", *TO_HTML]),
+)
+def test_any_input_gives_text_that_a_database_accepts(pieces, markup):
+    text = clean(Question("1", "".join(pieces), "".join(pieces), markup))
+    assert b"\0" not in "".join(text).encode()
+
+
+@pytest.mark.parametrize(
+    ("text", "bare"),
+    [
+        (
+            Text("[SOLVED] Flat tire (closed)", "Hi all,\nHow?\nThanks in advance!"),
+            ("Flat tire", "How?"),
+        ),
+        (
+            Text("Re: Help with hello world", "Hello world fails"),
+            ("Help with hello world", "Hello world fails"),
+        ),
+        (Text("[Solved]"), ("[Solved]", "")),
+    ],
+)
+def test_labels_and_courtesies_go(text, bare):
+    assert without_boilerplate(text, set()) == bare

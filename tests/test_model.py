@@ -1,0 +1,76 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from dedup.errors import InputError
+from dedup.models.bundle import SHIPPED, load_model, save_model
+from dedup.records import Question, Text
+from dedup.text.lexicon import Lexicon
+from dedup.text.markup import clean
+from tests.support import example_rows
+
+TEXTS = [clean(Question("", row["title"], row["body"] or "")) for row in example_rows()]
+LEXICON = Lexicon.learn(TEXTS)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return load_model("cnn", "cpu")
+
+
+def all_scores(model):
+    records = model.encode(TEXTS, LEXICON)
+    rows, columns = np.indices((len(TEXTS), len(TEXTS))).reshape(2, -1)
+    return model.score(records[rows], records[columns]).reshape(len(TEXTS), -1)
+
+
+def test_the_shipped_model_is_small():
+    assert sum(file.stat().st_size for file in (SHIPPED / "cnn").iterdir()) <= 12_000_000
+
+
+def test_a_score_lies_between_0_and_1_whatever_the_order(model):
+    scores = all_scores(model)
+    assert 0 <= scores.min() < 0.05 < 0.9 < scores.max() <= 1
+    np.testing.assert_allclose(scores, scores.T, atol=1e-5)
+
+
+def test_a_score_does_not_depend_on_the_rest_of_the_batch(model):
+    together = all_scores(model)
+    for one, other in [(0, 14), (1, 10), (13, 7)]:
+        alone = (model.encode([TEXTS[number]], LEXICON) for number in (one, other))
+        assert model.score(*alone)[0] == pytest.approx(together[one, other], abs=1e-3)
+
+
+def test_the_tower_reads_the_body(model):
+    bodies = ["My tire has a puncture", "There is a hole in my tyre", "Where can I camp in Norway"]
+    vectors = model.vectors(model.encode([Text("Help", body) for body in bodies], LEXICON))
+    assert vectors[0] @ vectors[1] > vectors[0] @ vectors[2] + 0.2
+
+
+def test_a_saved_model_scores_as_before(model):
+    save_model(model, Path("copy"))
+    np.testing.assert_allclose(all_scores(load_model("copy", "cpu")), all_scores(model), atol=1e-3)
+
+
+def test_a_newer_format_is_refused(model):
+    save_model(model, Path("copy"))
+    manifest = Path("copy/model.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
+    with pytest.raises(InputError, match="Upgrade dedup"):
+        load_model("copy")
+
+
+def test_models_and_training_import_without_faiss_or_sql():
+    block = "import sys; sys.modules.update(faiss=None, sqlalchemy=None)"
+    command = [sys.executable, "-c", f"{block}; import dedup.training.recipes"]
+    assert subprocess.run(command, check=False).returncode == 0
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_cuda_scores_as_the_cpu_does(model):
+    np.testing.assert_allclose(all_scores(load_model("cnn", "cuda")), all_scores(model), atol=0.01)

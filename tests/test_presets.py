@@ -1,0 +1,157 @@
+"""Each engine on its own kind of database, from `dedup init` to the CSV."""
+
+import stat
+import uuid
+from pathlib import Path
+
+import pytest
+
+from tests import engines
+from tests.support import EXAMPLE_CLUSTERS, Site, configure, dedup, facts, refusal
+
+ENGINES = {
+    "discourse": (
+        "postgresql",
+        "/t/a-slug/15",
+        "UPDATE posts SET hidden = true WHERE topic_id = 1",
+    ),
+    "phpbb": (
+        "mysql",
+        "/viewtopic.php?t=15",
+        "UPDATE phpbb_topics SET forum_id = 3 WHERE topic_id = 1",
+    ),
+    "flarum": ("mysql", "/d/15", "INSERT INTO fl_discussion_tag VALUES (1, 3)"),
+    "question2answer": (
+        "mysql",
+        "/index.php?qa=15",
+        "UPDATE qa_posts SET type = 'Q_HIDDEN' WHERE postid = 1",
+    ),
+}
+
+
+@pytest.fixture
+def install(new_database):
+    def build(engine):
+        site = Site(new_database(ENGINES[engine][0]))
+        getattr(engines, engine)(site)
+        dedup("init", site.url)
+        return site
+
+    return build
+
+
+def stored_ids(site):
+    return {int(number) for (number,) in site.sql("SELECT id FROM dedup_questions")}
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_only_public_questions_are_read(install, engine):
+    site, (_, path, hide_the_first) = install(engine), ENGINES[engine]
+    config = Path("dedup.toml").read_text()
+    assert f'preset = "{engine}"' in config
+    configure(config.replace("# site_url", "site_url") + "[policy]\ninclude_categories = ['bikes']")
+    dedup("run")
+    assert stored_ids(site) == {1, 7, 15}
+    assert "SECRET" not in str(site.dump())
+    (row,) = site.export()
+    assert row["question_url"] == f"https://forum.example.org{path}"
+    assert row["question_created_at"] == "2025-03-02 14:26:00"
+    assert (row["original_excerpt"], row["question_excerpt"]) == (
+        engines.BODIES[1],
+        engines.BODIES[15],
+    )
+
+    site.sql(hide_the_first)
+    assert facts("run")["removed"] == 1
+    assert engines.BODIES[1] not in str(site.dump()) + str(site.export("--all"))
+
+
+def test_a_solved_discourse_topic_is_canonical(install):
+    site = install("discourse")
+    dedup("run")
+    assert site.sql("SELECT canonical_id FROM dedup_clusters") == [("15",)]
+
+
+def test_a_missing_visibility_column_stops_the_run(install):
+    install("discourse").sql("ALTER TABLE categories DROP COLUMN read_restricted")
+    assert "no column read_restricted" in refusal("run")
+
+
+def test_a_table_that_we_may_not_read_is_not_taken_for_absent(install):
+    site, name = install("flarum"), f"reader_{uuid.uuid4().hex[:8]}"
+    user = f"{name}@'127.0.0.1'"
+    site.sql(
+        *(
+            f"GRANT SELECT ON fl_{t} TO {user} IDENTIFIED BY 'xyzzy'"
+            for t in ("posts", "discussions")
+        )
+    )
+    url = site.engine.url.set(username=name, password="xyzzy").render_as_string(False)
+    try:
+        assert "discussion_tag" in refusal("run", url, "--store", "own.db", status=1)
+    finally:
+        site.sql(f"DROP USER {user}")
+
+
+def test_a_phpbb_board_closed_to_guests_needs_a_list_of_forums(install):
+    site = install("phpbb")
+    site.sql("DELETE FROM phpbb_acl_groups WHERE group_id = 1")
+    assert "source.forum_ids" in refusal("run")
+    configure(Path("dedup.toml").read_text() + "forum_ids = [2, 4]")
+    dedup("run")
+    assert stored_ids(site) == {1, 7, 15}
+
+
+def test_phpbb_3_0(install):
+    site = install("phpbb")
+    site.sql(
+        *(
+            f"ALTER TABLE phpbb_{t}s RENAME COLUMN {t}_visibility TO {t}_approved"
+            for t in ("topic", "post")
+        )
+    )
+    dedup("run")
+    assert stored_ids(site) == {1, 7, 15}
+
+
+def test_question2answer_closures_are_verdicts(install):
+    site = install("question2answer")
+    dedup("run")
+    assert facts("status")["confirmed"] == 0
+    site.sql("UPDATE qa_posts SET closedbyid = 1 WHERE postid = 7")
+    dedup("run")
+    assert site.sql("SELECT first_id, second_id FROM dedup_verdicts") == [("1", "7")]
+    assert {1, 7} <= site.groups()[0]
+
+
+def test_two_forums_in_one_database(new_database):
+    site = Site(new_database("mysql"))
+    engines.question2answer(site, "one_")
+    engines.question2answer(site, "two_")
+    assert "--prefix" in refusal("init", site.url)
+    assert facts("init", site.url, "--prefix", "two_")["questions"] == 3
+
+
+def test_init_on_a_plain_table(forum):
+    forum.sql("ALTER TABLE questions RENAME COLUMN title TO subject")
+    said = dedup("init", forum.url).stdout
+    assert "36 questions" in said
+    assert "MB" in said
+    assert "To keep it outside" in said
+    assert stat.S_IMODE(Path("dedup.toml").stat().st_mode) == 0o600
+    assert "exists already" in refusal("init", forum.url)
+    dedup("run")
+    assert forum.groups() == EXAMPLE_CLUSTERS
+
+
+def test_init_with_a_separate_store(lite):
+    dedup("init", lite.url, "--store", "own.db")
+    dedup("run")
+    assert lite.tables() == ["questions"]
+    assert Site("own.db").groups() == EXAMPLE_CLUSTERS
+
+
+def test_init_does_not_guess_at_an_unknown_forum(lite):
+    lite.sql("ALTER TABLE questions RENAME TO messages")
+    assert "source.table" in refusal("init", lite.url)
+    assert not Path("dedup.toml").exists()

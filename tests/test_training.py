@@ -1,0 +1,88 @@
+import random
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from dedup.models import load_model
+from dedup.records import Text
+from dedup.training import distillation
+from tests.support import configure, dedup, refusal, write_csv
+
+THINGS = [a + b for a in ("red", "blue", "old", "big") for b in ("cat", "car", "pot", "hat", "map")]
+ACTS = ["clean", "sell", "paint", "find", "store"]
+FORMS = ["how do i {} a {}", "best way to {} my {}", "can you {} the {}"]
+TRAIN = ["train", "--recipe", "cnn", "--pairs", "pairs.csv", "--out", "model"]
+
+
+def labelled_pairs(count, seed):
+    rng = random.Random(seed)
+    for number in range(count):
+        first = rng.choice(ACTS), rng.choice(THINGS)
+        second = first if number % 2 else (rng.choice(ACTS), rng.choice(THINGS))
+        texts = [
+            form.format(*topic)
+            for form, topic in zip(rng.sample(FORMS, 2), [first, second], strict=True)
+        ]
+        yield {"text1": texts[0], "text2": texts[1], "label": int(first == second)}
+
+
+@pytest.fixture
+def teacher():
+    """A tiny, random sentence encoder in a folder."""
+    transformers = pytest.importorskip("transformers")
+    words = " ".join(["[PAD] [UNK] [CLS] [SEP] [MASK]", *THINGS, *ACTS, *FORMS]).split()
+    vocabulary = {word: number for number, word in enumerate(dict.fromkeys(words))}
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=len(vocabulary), num_hidden_layers=1, **sizes)
+    transformers.BertModel(config).save_pretrained("teacher")
+    transformers.BertTokenizer(vocab=vocabulary).save_pretrained("teacher")
+    configure("[train]\nteacher = 'teacher'\nepochs = 20")
+    write_csv("pairs.csv", list(labelled_pairs(1500, seed=0)))
+
+
+def test_the_recipe_learns_resumes_and_serves_the_job(teacher, lite, monkeypatch):
+    batches = distillation._topical_batches
+    epochs = iter(range(20))
+
+    def stop_halfway(*arguments):
+        if next(epochs) == 10:
+            raise KeyboardInterrupt
+        return batches(*arguments)
+
+    monkeypatch.setattr(distillation, "_topical_batches", stop_halfway)
+    first = dedup(*TRAIN, status=1).stderr
+    monkeypatch.setattr(distillation, "_topical_batches", batches)
+    second = dedup(*TRAIN).stderr
+    losses = [float(line.split()[-1]) for line in (first + second).splitlines() if "Tower," in line]
+    assert len(losses) == 20
+    assert losses[-1] < losses[0] / 2
+
+    model, unseen = load_model("model"), list(labelled_pairs(200, seed=1))
+    sides = (
+        model.encode([Text(row[k]) for row in unseen], model.prior) for k in ("text1", "text2")
+    )
+    assert np.mean((model.score(*sides) > 0.5) == [row["label"] for row in unseen]) > 0.85
+    assert Path(lite.run("--model", "model")["model"]).name == "model"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a,b\n1,2", "text1, text2 and label"),
+        ("text1,text2,label\na,b,perhaps", "line 2: 'perhaps' is no label"),
+        ("text1,text2,label\n" + "a,b,1\n" * 30, "30 duplicates and 0 others"),
+    ],
+)
+def test_bad_pairs(content, cause):
+    Path("pairs.csv").write_text(content)
+    assert cause in refusal(*TRAIN)
+
+
+def test_a_missing_teacher_names_the_extra(monkeypatch):
+    write_csv("pairs.csv", list(labelled_pairs(50, seed=0)))
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    assert "[transformers]" in refusal(*TRAIN)

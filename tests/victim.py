@@ -1,0 +1,28 @@
+"""A real run that SIGKILLs itself on reaching a given SQL statement or commit."""
+
+import os
+import signal
+
+import sqlalchemy as sa
+
+from dedup.config import load_config
+from dedup.pipeline import run_job
+
+
+def run_until(step, url, config, full):
+    steps = 0
+
+    def take_step(*_):
+        nonlocal steps
+        steps += 1
+        if steps == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    events = ("before_cursor_execute", "commit")
+    for event in events:
+        sa.event.listen(sa.Engine, event, take_step)
+    try:
+        return run_job(load_config(config, source=url), full=full), steps
+    finally:
+        for event in events:
+            sa.event.remove(sa.Engine, event, take_step)
