@@ -39,7 +39,6 @@ def write_config(url: str, store: str | None, prefix: str | None, path: Path) ->
         raise InputError(f"{path} exists already. Move it, or name another file with --config.")
     database = Database(url)
     source = {"url": _anchored(url), **recognise(database, prefix)}
-    survey = _survey(SourceConfig(**source))
 
     is_preset = "preset" in source
     body = tomli_w.dumps({"source": source}).removeprefix("[source]\n")
@@ -51,7 +50,10 @@ def write_config(url: str, store: str | None, prefix: str | None, path: Path) ->
     )
     path.touch(mode=0o600)  # it may hold a password
     path.write_text(TEMPLATE.format(store=outside, site=site, source=body), encoding="utf-8")
-    return survey
+    try:
+        return _survey(SourceConfig(**source))
+    except InputError as error:
+        raise InputError(f"Wrote {path}, but it needs your help. {error}") from None
 
 
 def _anchored(url: str) -> str:

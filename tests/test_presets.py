@@ -97,6 +97,8 @@ def test_a_phpbb_board_closed_to_guests_needs_a_list_of_forums(install):
     site = install("phpbb")
     site.sql("DELETE FROM phpbb_acl_groups WHERE group_id = 1")
     assert "source.forum_ids" in refusal("run")
+    Path("dedup.toml").unlink()
+    assert "source.forum_ids" in refusal("init", site.url)
     configure(Path("dedup.toml").read_text() + "forum_ids = [2, 4]")
     dedup("run")
     assert stored_ids(site) == {1, 7, 15}
