@@ -47,18 +47,21 @@ def connected(links: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {end: groups.find(end) for end in ends}
 
 
-def form_groups(pairs: Iterable[Pair], verdicts: Verdicts, threshold: float) -> list[Members]:
+def form_groups(pairs: Sequence[Pair], verdicts: Verdicts, threshold: float) -> list[Members]:
     """Groups of two or more questions, with each member's strongest tie to another.
 
     Confirmed pairs join first, then identical texts. After that, two groups merge while the mean
     score over all pairs between them reaches the threshold, a pair that is not stored counting as
     zero. So a post must resemble a group as a whole, and a chain of look-alikes falls apart.
     """
+    confirmed = sorted(link for link, is_duplicate in verdicts.items() if is_duplicate)
+    flagged = (pair[:2] for pair in pairs if pair.score >= threshold)
+    joinable = {question for ends in (*confirmed, *flagged) for question in ends}
     ties: dict[Link, float] = {}
     for question, original, score in pairs:
-        link = Link.between(question, original)
-        ties[link] = max(score, ties.get(link, 0))
-    confirmed = sorted(link for link, is_duplicate in verdicts.items() if is_duplicate)
+        if question in joinable and original in joinable:
+            link = Link.between(question, original)
+            ties[link] = max(score, ties.get(link, 0))
     identical = sorted(link for link, score in ties.items() if score >= IDENTICAL)
 
     groups, copies = _Groups(verdicts), _Groups({})

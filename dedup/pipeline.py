@@ -11,7 +11,7 @@ from dedup.models import DEFAULT_MODEL, load_model
 from dedup.records import Summary
 from dedup.sources import open_source
 from dedup.stages.encode import encode, prepare_lexicon
-from dedup.stages.guard import check_changes, check_identity
+from dedup.stages.guard import check_changes, check_identity, identify
 from dedup.stages.ingest import ingest
 from dedup.stages.journal import journal, recall
 from dedup.stages.match import match
@@ -24,9 +24,9 @@ def run_job(config: Config, *, full: bool = False, same_forum: bool = False) -> 
     started = time.perf_counter()
     source = open_source(config.source)
     with open_store(config.store_url, exclusive=True, may_be_new=True) as store:
-        memory = recall(store)
+        memory, forum = recall(store), identify(source, store)
         if not same_forum:
-            check_identity(source, memory)
+            check_identity(forum, memory)
         model = load_model(config.match.model or memory.model or DEFAULT_MODEL, config.match.device)
         named_threshold = config.match.threshold or memory.named_threshold
         summary = Summary(model=model.name, device=model.device.type)
@@ -38,7 +38,7 @@ def run_job(config: Config, *, full: bool = False, same_forum: bool = False) -> 
             if not same_forum:
                 check_changes(changes, config.source.max_removed_share)
             store.migrate()
-            with journal(store, source, model, named_threshold, full) as run:
+            with journal(store, forum, model, named_threshold, full) as run:
                 ingest(store, changes, config.match.batch_size, summary)
                 lexicon = prepare_lexicon(store, model, full, summary)
                 encode(store, model, lexicon, config.match.batch_size, summary)

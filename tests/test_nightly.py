@@ -179,6 +179,12 @@ def test_another_source_is_refused_until_called_the_same(lite, tmp_path):
     assert lite.run("--store", "store.db")["questions"] == 36
 
 
+def test_a_database_that_moves_with_its_store_is_the_same_forum(lite):
+    lite.run()
+    lite.url = shutil.copy(lite.engine.url.database, "moved.db")
+    assert work(lite.run()) == (0, 0, 0, 0)
+
+
 def test_another_forum_in_the_same_place_is_refused(lite):
     lite.run()
     before = lite.dump()

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from dedup.cli.shared import FILE, Invocation, command, counted, device_option
+from dedup.cli.shared import FILE, Invocation, command, counted, device_option, lasting_imports
 from dedup.errors import InputError
 from dedup.records import now
 
@@ -54,9 +54,9 @@ def run(call: Invocation, full: bool, same_forum: bool, **flags: Any) -> None:
     Only what changed since the last run is worked on. The store remembers the model and the
     threshold until others are named.
     """
-    from dedup.pipeline import run_job
-
     settings = call.settings(**flags)
+    with lasting_imports():
+        from dedup.pipeline import run_job
     summary = run_job(settings, full=full, same_forum=same_forum)
     for warning in summary.warnings:
         log.warning(warning)

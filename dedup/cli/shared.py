@@ -1,11 +1,13 @@
 """What all commands have in common: their settings, their output and their way of failing."""
 
 import functools
+import gc
 import json
 import logging
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -99,6 +101,17 @@ def command(name: str) -> Callable[[Callable[..., None]], click.Command]:
 def _fail(message: str, exit_code: int) -> None:
     click.echo(f"Error: {message}", err=True)
     raise SystemExit(exit_code)
+
+
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Spare the garbage collector from walking torch's objects again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def counted(number: int, noun: str) -> str:

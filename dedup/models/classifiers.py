@@ -8,8 +8,17 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from dedup.models.encoder import FILTER_GROUPS, TITLE_TERMS
+from dedup.models.encoder import FILTER_GROUPS
 
+# The training pairs are titles, labelled more strictly than moderators close posts. These weights
+# carry the classifier over to real forums; docs/model-card.md says how they were chosen.
+TITLE_WORDING, BODY_WORDING = 0.1, 0.2  # the worth of exact words, beside the tower's cosine
+FULL_BODY = 20  # terms
+TRUST, LARGEST_CORRECTION = 0.15, 3  # how far the close reading may move a logit
+SHARPNESS = 2.5  # spreads the scores over the whole range
+
+STRETCH, TYPICAL_LIKENESS = 20, 0.85  # bring the broad opinion's inputs to a trainable scale
+EXACT_FEATURES, ALIGNED_FEATURES = 7, 5
 KEYWORDS = 3
 RARE = 0.85
 TINY = 1e-6
@@ -29,38 +38,36 @@ class Side(NamedTuple):
 
     @classmethod
     def of(cls, records: np.ndarray, device: torch.device) -> Self:
-        def field(name: str, kind: torch.dtype, width: int | None = None) -> torch.Tensor:
+        def field(name: str, kind: type, width: int | None = None) -> torch.Tensor:
             values = records[name] if width is None else records[name][:, :width]
-            return torch.from_numpy(values.copy()).to(device, kind)
+            return torch.from_numpy(values.astype(kind)).to(device)
 
         # The columns that are empty for the whole batch are left out.
         tokens = max(2, int(records["attention"].any(axis=0).sum()))
         terms = max(1, int(records["uses"].any(axis=0).sum()))
         return cls(
-            functional.normalize(field("vector", torch.float32)),
-            functional.normalize(field("filters", torch.float32), dim=2),
-            field("tokens", torch.int64, tokens),
-            functional.normalize(field("attention", torch.float32, tokens), p=1),
-            field("terms", torch.int32, terms),
-            field("rarity", torch.float32, terms) / 255,
-            field("uses", torch.float32, terms),
-            field("title_terms", torch.int64),
+            functional.normalize(field("vector", np.float32)),
+            functional.normalize(field("filters", np.float32), dim=2),
+            field("tokens", np.int64, tokens),
+            functional.normalize(field("attention", np.float32, tokens), p=1),
+            field("terms", np.int32, terms),
+            field("rarity", np.float32, terms) / 255,
+            field("uses", np.float32, terms),
+            field("title_terms", np.int64),
         )
 
 
 class PairClassifier(nn.Module, ABC):
+    """In both methods, `words` is the tower's embedding table."""
+
     @abstractmethod
     def forward(self, one: Side, other: Side, words: torch.Tensor) -> torch.Tensor:
-        """For each pair, the logits of one or more opinions. `words` is the tower's embedding."""
+        """For each pair, the logit of its being a duplicate."""
 
-    def logit(self, one: Side, other: Side, words: torch.Tensor) -> torch.Tensor:
-        opinions: torch.Tensor = self(one, other, words)
-        return opinions.mean(1)
-
-
-def _perceptron(inputs: int, hidden: int) -> nn.Module:
-    layers = nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, hidden), nn.GELU()
-    return nn.Sequential(*layers, nn.Linear(hidden, 1))
+    def loss(
+        self, one: Side, other: Side, words: torch.Tensor, labels: torch.Tensor
+    ) -> torch.Tensor:
+        return functional.binary_cross_entropy_with_logits(self(one, other, words), labels)
 
 
 def _in_no_order(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
@@ -68,29 +75,49 @@ def _in_no_order(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
 
 
 class ComparingClassifier(PairClassifier):
-    """Two opinions: a broad one on the whole posts, and a close reading of the two titles."""
+    """A broad opinion on the whole posts, corrected by a close reading of the two titles."""
 
     def __init__(self, dimensions: int, width: int, hidden: int) -> None:
         super().__init__()
-        self.width = width
         self.project = nn.Linear(dimensions, 2 * width)
-        self.broad = _perceptron(3, 16)
-        self.close = _perceptron(3 + FILTER_GROUPS + 2 * (7 + 5 + 2 * width), hidden)
+        # Linear, so that it stays sound on posts unlike any that it was trained on.
+        self.broad = nn.Linear(2, 1)
+        self.close = nn.Sequential(
+            nn.Linear(FILTER_GROUPS + 2 * (EXACT_FEATURES + ALIGNED_FEATURES + 2 * width), hidden),
+            nn.GELU(),
+            nn.Linear(hidden, hidden),
+            nn.GELU(),
+            nn.Linear(hidden, 1),
+        )
 
     def forward(self, one: Side, other: Side, words: torch.Tensor) -> torch.Tensor:
+        broad, correction = self._opinions(one, other, words)
+        correction = correction.clamp(-LARGEST_CORRECTION, LARGEST_CORRECTION)
+        return SHARPNESS * (broad + TRUST * correction)
+
+    def loss(
+        self, one: Side, other: Side, words: torch.Tensor, labels: torch.Tensor
+    ) -> torch.Tensor:
+        broad, correction = self._opinions(one, other, words)
+        logits = torch.stack([broad, broad.detach() + correction])
+        return functional.binary_cross_entropy_with_logits(logits, labels.expand_as(logits))
+
+    def _opinions(
+        self, one: Side, other: Side, words: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         same = one.terms[:, :, None] == other.terms[:, None, :]
-        broad = torch.stack(
-            [
-                (one.vector * other.vector).sum(1),
-                (_tf_idf(one)[:, :, None] * same * _tf_idf(other)[:, None, :]).sum((1, 2)),
-                torch.minimum(_only_numbers(one, same.any(2)), _only_numbers(other, same.any(1))),
-            ],
-            dim=1,
-        )
-        exact = _in_no_order(_exact(one, same), _exact(other, same.mT))
+        meaning = (one.vector * other.vector).sum(1)
+        wording = (_tf_idf(one)[:, :, None] * same * _tf_idf(other)[:, None, :]).sum((1, 2))
+        mine, theirs = same.any(2), same.any(1)
+        renumbered = (_only_numbers(one, mine) * _only_numbers(other, theirs)).amax(0)
+        bodies = torch.minimum(_body_size(one), _body_size(other))
+        likeness = meaning + wording * (TITLE_WORDING + BODY_WORDING * bodies)
+        broad = self.broad(STRETCH * torch.stack([likeness - TYPICAL_LIKENESS, renumbered], dim=1))
+
         filters = (one.filters * other.filters).sum(2)
-        close = torch.cat([broad, filters, exact, self._aligned(one, other, words)], dim=1)
-        return torch.cat([self.broad(4 * broad - 2), self.close(4 * close - 2)], dim=1)
+        exact = _in_no_order(_exact(one, mine), _exact(other, theirs))
+        titles = torch.cat([filters, exact, self._aligned(one, other, words)], dim=1)
+        return broad[:, 0], self.close(4 * titles - 2)[:, 0]
 
     def _aligned(self, one: Side, other: Side, words: torch.Tensor) -> torch.Tensor:
         """Match each token with its nearest in the other title, and sum up those that lack one."""
@@ -104,13 +131,13 @@ class ComparingClassifier(PairClassifier):
         phrases = likeness[:, 1:, 1:] * likeness[:, :-1, :-1]
 
         def summarise(side: Side, tokens: torch.Tensor, towards: int) -> torch.Tensor:
-            nearest, weights = likeness.max(towards).values, side.attention
+            nearest, weights = likeness.amax(towards), side.attention
             lacked = weights * (1 - nearest)
             numbers = [
                 lacked.sum(1),
-                lacked.max(1).values,
+                lacked.amax(1),
                 (weights * nearest**4).sum(1),
-                (weights[:, 1:] * phrases.max(towards).values).sum(1),
+                (weights[:, 1:] * phrases.amax(towards)).sum(1),
                 weights.square().sum(1),
             ]
             sums = torch.stack([lacked, weights], dim=1) @ functional.embedding(tokens, meanings)
@@ -119,30 +146,37 @@ class ComparingClassifier(PairClassifier):
         return _in_no_order(summarise(one, mine, 2), summarise(other, theirs, 1))
 
 
+def _body_size(side: Side) -> torch.Tensor:
+    return (((side.uses > 0).sum(1) - side.title_terms) / FULL_BODY).clamp(max=1)
+
+
+def _title_rarity(side: Side) -> torch.Tensor:
+    places = torch.arange(side.rarity.shape[1], device=side.rarity.device)
+    return side.rarity * (places < side.title_terms[:, None])
+
+
 def _tf_idf(side: Side) -> torch.Tensor:
     return functional.normalize(side.rarity * (1 + side.uses.clamp(min=1).log()))
 
 
 def _only_numbers(side: Side, shared: torch.Tensor) -> torch.Tensor:
-    """How much of what the other post lacks is versions, dates and error codes."""
-    lacked = side.rarity * ~shared
-    return (lacked * (side.terms & 1)).sum(1) / (lacked.sum(1) + TINY)
+    """How much of what the other lacks is versions, dates and codes: in the title, and in all."""
+    lacked = torch.stack([_title_rarity(side), side.rarity]) * ~shared
+    return (lacked * (side.terms & 1)).sum(2) / (lacked.sum(2) + TINY)
 
 
-def _exact(side: Side, same: torch.Tensor) -> torch.Tensor:
+def _exact(side: Side, shared: torch.Tensor) -> torch.Tensor:
     """Which of a title's words, keywords, rare words and numbers the other post has."""
-    shared = same[:, :TITLE_TERMS].any(2)
-    places = torch.arange(shared.shape[1], device=shared.device)
-    rarity = side.rarity[:, :TITLE_TERMS] * (places < side.title_terms[:, None])
+    rarity = _title_rarity(side)
     found, lacked = rarity * shared, rarity * ~shared
     numbers = [
         found.sum(1) / (rarity.sum(1) + TINY),
         found[:, :KEYWORDS].sum(1) / (rarity[:, :KEYWORDS].sum(1) + TINY),
-        found.max(1).values,
-        lacked.max(1).values,
+        found.amax(1),
+        lacked.amax(1),
         (found > RARE).sum(1).tanh(),
         (lacked > RARE).sum(1).tanh(),
-        (lacked * (side.terms[:, :TITLE_TERMS] & 1)).max(1).values,
+        (lacked * (side.terms & 1)).amax(1),
     ]
     return torch.stack(numbers, dim=1)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import torch
@@ -15,14 +16,15 @@ from dedup.records import Text
 from dedup.text.boilerplate import without_boilerplate
 from dedup.text.lexicon import Lexicon, terms
 
-TITLE_TOKENS, POST_TOKENS = 48, 128  # read by the tower
+SENTENCE_TOKENS = 48  # of a title or a sentence are read by the tower
+BODY_READ, MOST_SENTENCES = 800, 24  # characters and sentences
+FADING = 0.2
 TOKENS_KEPT, TERMS_KEPT, TITLE_TERMS = 24, 64, 24  # kept for the classifier
 FILTER_GROUPS, FILTER_AXES = 3, 32
-TITLE_SHARE = 0.3  # of a post's vector; the rest is title and body read together
 TITLE_EMPHASIS = 2  # a word in the title counts as this many in the body
 PRIOR_POSTS = 1000  # the weight of the model's own word counts beside the forum's
 RAREST = 1 / 3000  # rarer words all count alike, so that the forum's size hardly matters
-TOKENS_AT_ONCE = 4096
+TOKENS_AT_ONCE = 8192
 
 
 class Encoder(nn.Module):
@@ -57,11 +59,14 @@ class Encoder(nn.Module):
         if not bare:
             return records
 
-        titles = Tokens.of([text.title for text in bare], self.tokenizer, TITLE_TOKENS)
+        titles = Tokens.of([text.title for text in bare], self.tokenizer, SENTENCE_TOKENS)
         vectors, filters, attention = self.read(titles)
-        if rows := [row for row, text in enumerate(bare) if text.body]:
-            posts = Tokens.of([" ".join(bare[row]) for row in rows], self.tokenizer, POST_TOKENS)
-            vectors[rows] = torch.lerp(self.read(posts).vectors, vectors[rows], TITLE_SHARE)
+        if any(text.body for text in bare):
+            bodies, substance = self._read_bodies([text.body for text in bare])
+            # A body counts as much as its title, unless it says less.
+            vectors += (
+                bodies * (substance / titles.total(attention).clamp(min=1e-6)).clamp(max=1)[:, None]
+            )
         records["vector"] = _as_bytes(vectors)
         centred = self._grouped(filters) - self.filter_centre.cpu()
         records["filters"] = _as_bytes(
@@ -70,6 +75,23 @@ class Encoder(nn.Module):
         records["tokens"], records["attention"] = _weightiest(titles, attention)
         self._fill_terms(records, bare, lexicon)
         return records
+
+    def _read_bodies(self, bodies: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each body's vector, and the attention that it drew.
+
+        The tower learned from single sentences, so it reads one at a time. Early ones count more.
+        """
+        sentences = [body[:BODY_READ].splitlines()[:MOST_SENTENCES] for body in bodies]
+        owners = torch.tensor([row for row, some in enumerate(sentences) for _ in some])
+        places = torch.tensor([place for some in sentences for place in range(len(some))])
+        tokens = Tokens.of(list(chain(*sentences)), self.tokenizer, SENTENCE_TOKENS)
+        reading = self.read(tokens)
+        substance = tokens.total(reading.attention)
+        weighted = reading.vectors * (substance.sqrt() / (1 + FADING * places))[:, None]
+        vectors = torch.zeros(len(bodies), weighted.shape[1]).index_add(0, owners, weighted)
+        return functional.normalize(vectors), torch.zeros(len(bodies)).index_add(
+            0, owners, substance
+        )
 
     def read(self, tokens: Tokens) -> Reading:
         """Run the tower on its device, a cacheful of tokens at a time."""
@@ -80,7 +102,9 @@ class Encoder(nn.Module):
     @torch.no_grad()
     def fit_filter_axes(self, titles: Sequence[str]) -> None:
         """Find the few directions in which each window's filter responses vary most."""
-        filters = self._grouped(self.read(Tokens.of(titles, self.tokenizer, TITLE_TOKENS)).filters)
+        filters = self._grouped(
+            self.read(Tokens.of(titles, self.tokenizer, SENTENCE_TOKENS)).filters
+        )
         self.filter_centre.copy_(filters.mean(0))
         centred = filters - filters.mean(0)
         axes = torch.linalg.eigh(torch.einsum("tgf,tgh->gfh", centred, centred)).eigenvectors
@@ -120,7 +144,7 @@ def _as_bytes(directions: torch.Tensor) -> np.ndarray:
 def _weightiest(tokens: Tokens, attention: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
     """The tokens to which the tower attended most, in their own order, and how much it did."""
     where = tokens.owners, tokens.positions
-    ids = torch.zeros(len(tokens.lengths), TITLE_TOKENS, dtype=torch.int64).index_put(
+    ids = torch.zeros(len(tokens.lengths), SENTENCE_TOKENS, dtype=torch.int64).index_put(
         where, tokens.ids
     )
     weights = torch.zeros(ids.shape).index_put(where, attention.clamp(min=1e-6))

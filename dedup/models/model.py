@@ -15,7 +15,7 @@ from dedup.models.towers import TOWERS
 from dedup.records import Text
 from dedup.text.lexicon import Lexicon
 
-PAIRS_AT_ONCE = 1024
+PAIRS_AT_ONCE = 2048
 
 
 class Part(BaseModel):
@@ -64,10 +64,13 @@ class Model(nn.Module):
         """For each pair of records, how likely it is that they ask the same, from 0 to 1."""
         scores = np.empty(len(these), np.float32)
         # Pairs of like length share a batch, which is then cut to that length.
-        lengths = np.maximum(*(np.count_nonzero(side["uses"], axis=1) for side in (these, those)))
-        order = lengths.argsort(kind="stable")
+        tokens, terms = (
+            np.maximum(*(np.count_nonzero(side[field], axis=1) for side in (these, those)))
+            for field in ("attention", "uses")
+        )
+        order = np.lexsort((terms, tokens))
         for start in range(0, len(order), PAIRS_AT_ONCE):
             rows = order[start : start + PAIRS_AT_ONCE]
             sides = Side.of(these[rows], self.device), Side.of(those[rows], self.device)
-            scores[rows] = self.classifier.logit(*sides, self.words).sigmoid().cpu().numpy()
+            scores[rows] = self.classifier(*sides, self.words).sigmoid().cpu().numpy()
         return scores

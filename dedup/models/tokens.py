@@ -43,6 +43,10 @@ class Tokens:
         """For each token, its place in its text."""
         return torch.arange(len(self.ids), device=self.ids.device) - self.starts[self.owners]
 
+    def total(self, values: torch.Tensor) -> torch.Tensor:
+        """For each text, the sum of its tokens' values."""
+        return values.new_zeros(len(self.lengths)).index_add(0, self.owners, values)
+
     def select(self, rows: torch.Tensor) -> "Tokens":
         lengths = self.lengths[rows]
         shifts = self.starts[rows] - (lengths.cumsum(0) - lengths)

@@ -33,25 +33,28 @@ class Tower(nn.Module, ABC):
 
     @abstractmethod
     def contextualise(self, words: torch.Tensor, tokens: Tokens) -> torch.Tensor:
-        """Each token's filter responses, which may depend on its own text alone."""
+        """Each token's filter responses, which may depend on its own text alone.
+
+        The tokens' ids are rows of `words`, which holds each distinct embedding once.
+        """
 
     def forward(self, tokens: Tokens) -> Reading:
-        # Each distinct token is looked up once, which keeps the sparse gradients small.
         distinct, places = tokens.ids.unique(return_inverse=True)
-        words = functional.embedding(places, self.embedding(distinct))
-        states = self.contextualise(words, tokens)
+        words = self.embedding(distinct)
+        states = self.contextualise(words, Tokens(places, tokens.lengths))
         salience = self.salience(distinct)[places]
         attention = functional.softplus(salience + self.attention(states))[:, 0]
 
-        everyone, starts = torch.arange(len(words), device=words.device), tokens.starts
+        everyone, starts = torch.arange(len(places), device=places.device), tokens.starts
 
-        def weighted_sum(values: torch.Tensor) -> torch.Tensor:
-            return functional.embedding_bag(
-                everyone, values, starts, mode="sum", per_sample_weights=attention
+        def attended(rows: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+            return functional.normalize(
+                functional.embedding_bag(
+                    rows, values, starts, mode="sum", per_sample_weights=attention
+                )
             )
 
-        gist = functional.normalize(weighted_sum(words))
-        typical = functional.normalize(weighted_sum(states))
+        gist, typical = attended(places, words), attended(everyone, states)
         strongest = functional.embedding_bag(everyone, states, starts, mode="max")
         pooled = torch.cat([gist, typical, functional.normalize(strongest)], dim=1)
         vectors = gist + self.head(pooled * gist.shape[1] ** 0.5) / gist.shape[1] ** 0.5
@@ -76,13 +79,18 @@ class CnnTower(Tower):
         offsets = torch.tensor(steps, device=words.device)
         wanted = tokens.positions[:, None] + offsets
         inside = (wanted >= 0) & (wanted < tokens.lengths[tokens.owners][:, None])
-        neighbours = torch.arange(count, device=words.device)[:, None] + offsets
+        neighbours = torch.arange(len(tokens.ids), device=words.device)[:, None] + offsets
+        spans = tokens.ids[neighbours * inside].where(inside, count)
         blank_ended = functional.pad(words * dimensions**0.5, (0, 0, 0, 1))
-        spans = functional.embedding(neighbours.where(inside, count), blank_ended).flatten(1)
-        responses = [
-            layer(spans[:, : size * dimensions])
-            for size, layer in zip(self.windows, self.convolutions, strict=True)
-        ]
+
+        # A convolution is linear, so each distinct word's part in it is worked out only once.
+        responses = []
+        for size, layer in zip(self.windows, self.convolutions, strict=True):
+            kernels = layer.get_parameter("weight").unflatten(1, (size, dimensions))
+            parts = torch.einsum("wd,fsd->wsf", blank_ended, kernels).flatten(0, 1)
+            rows = spans[:, :size] * size + torch.arange(size, device=words.device)
+            summed = functional.embedding_bag(rows, parts, mode="sum")
+            responses.append(summed.add_(layer.get_parameter("bias")))
         return torch.cat(responses, dim=1).relu_()
 
 

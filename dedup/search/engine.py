@@ -22,6 +22,12 @@ def _faiss() -> Any:
     return faiss
 
 
+def cosines_between(queries: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    # Not NumPy's product: its threads would spin on while FAISS's want the cores.
+    faiss = _faiss()
+    return np.asarray(faiss.pairwise_distances(queries, vectors, faiss.METRIC_INNER_PRODUCT))
+
+
 def nearest(queries: np.ndarray, vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each query's highest cosines and their rows, best first; fewer if there are fewer vectors."""
     count = min(count, len(vectors))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dedup.search.engine import nearest
+from dedup.search.engine import cosines_between, nearest
 
 BLOCK = 512
 SLACK = 1e-4  # for rounding, between a stored cosine and the same one computed again
@@ -26,12 +26,12 @@ def nearest_older(
         start = min(starts[-1], mine[0])
         shared_cosines, shared_rows = nearest(vectors[mine], vectors[start : mine[0]], count)
         edges = np.r_[starts[0] : start, mine[0] : mine[-1]]
-        edge_cosines = vectors[mine] @ vectors[edges].T
+        edge_cosines = cosines_between(vectors[mine], vectors[edges])
         edge_cosines[(edges < starts[:, None]) | (edges >= mine[:, None])] = -np.inf
 
         found = np.hstack([shared_cosines, edge_cosines])
         places = np.hstack([shared_rows + start, np.broadcast_to(edges, edge_cosines.shape)])
-        best = np.argsort(-found, axis=1, kind="stable")[:, :count]
+        best = np.argsort(-found, axis=1)[:, :count]
         cosines[block, : best.shape[1]] = np.take_along_axis(found, best, axis=1)
         rows[block, : best.shape[1]] = np.take_along_axis(places, best, axis=1)
     return cosines, rows

@@ -2,8 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from pathlib import Path
 
 from dedup.records import Link, Question
+
+
+def located(path: Path) -> Path:
+    """The same from any folder. A link such as latest.csv keeps its name, wherever it points."""
+    return path.parent.resolve() / path.name if path.is_symlink() else path.resolve()
 
 
 class Source(ABC):

@@ -8,14 +8,14 @@ from dedup.config import SourceConfig
 from dedup.errors import InputError
 from dedup.files import Table, check_expansion, column_key, read_lines
 from dedup.records import Question
-from dedup.sources.base import Source
+from dedup.sources.base import Source, located
 from dedup.sources.rows import REQUIRED, PlacedRows, find_columns, to_questions
 
 
 class DumpFile(Source):
     def __init__(self, path: Path, config: SourceConfig) -> None:
         self._path, self._config = path, config
-        self.identity = str(path.absolute())
+        self.identity = str(located(path))
 
     def questions(self) -> Iterator[Question]:
         suffix = Path(self._path.name.lower().removesuffix(".gz")).suffix

@@ -11,7 +11,7 @@ from dedup.config import SourceConfig
 from dedup.errors import InputError
 from dedup.files import POST_LIMIT, too_long
 from dedup.records import Link, Question
-from dedup.sources.base import Source
+from dedup.sources.base import Source, located
 from dedup.sources.rows import PlacedRows, to_questions
 
 QUESTION_TYPE, DUPLICATE_TYPE = "1", "3"
@@ -26,7 +26,7 @@ class StackExchangeDump(Source):
     def __init__(self, path: Path, config: SourceConfig) -> None:
         self._config = config
         is_xml = path.is_file() and path.suffix.lower() == ".xml"
-        self._home = path.absolute().parent if is_xml else path.absolute()
+        self._home = located(path.parent if is_xml else path)
         self.identity = str(self._home)
         if self._home.is_dir():
             names = [file.name for file in self._home.iterdir()]

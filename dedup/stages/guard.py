@@ -3,6 +3,7 @@
 from dedup.errors import InputError
 from dedup.sources import Source
 from dedup.stages.scan import Changes
+from dedup.store import Store
 from dedup.store.memory import Memory
 
 ORDINARY_FEW = 5  # this many removals or new titles are no alarm, however small the forum
@@ -10,10 +11,15 @@ RETITLED_SHARE = 0.5
 ANOTHER_FORUM = "If it is the same forum, add --same-forum; if not, name another --store."
 
 
-def check_identity(source: Source, memory: Memory) -> None:
-    if memory.forum not in (None, source.identity):
+def identify(source: Source, store: Store) -> str:
+    """A store inside its forum's database stays that forum's, wherever the two are moved."""
+    return source.identity.replace(f"{store.database.place} (", "this database (")
+
+
+def check_identity(forum: str, memory: Memory) -> None:
+    if memory.forum not in (None, forum):
         raise InputError(
-            f"This store holds the forum {memory.forum}, and the source is {source.identity}. "
+            f"This store holds the forum {memory.forum}, and the source is {forum}. "
             + ANOTHER_FORUM
         )
 

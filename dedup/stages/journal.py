@@ -5,7 +5,6 @@ from contextlib import contextmanager, suppress
 
 from dedup.errors import DedupError
 from dedup.models import Model
-from dedup.sources import Source
 from dedup.store import Store, memory, runs
 
 
@@ -18,13 +17,11 @@ def recall(store: Store) -> memory.Memory:
 
 @contextmanager
 def journal(
-    store: Store, source: Source, model: Model, named_threshold: float | None, full: bool
+    store: Store, forum: str, model: Model, named_threshold: float | None, full: bool
 ) -> Iterator[int]:
     """Note what this run was asked to do, yield its number, and note why it failed if it does."""
     with store.writing() as db:
-        memory.remember(
-            db, forum=source.identity, model=model.name, named_threshold=named_threshold
-        )
+        memory.remember(db, forum=forum, model=model.name, named_threshold=named_threshold)
         if full:
             memory.remember(db, full="asked")
         run = runs.start(db)

@@ -55,8 +55,9 @@ def common_phrases(texts: Sequence[Text]) -> frozenset[int]:
 
 
 def without_boilerplate(text: Text, common: Set[int]) -> Text:
+    """What is left of the post, its body one phrase to a line."""
     title = bare_title(text.title)
-    body = " ".join(phrase for phrase in _phrases(text.body) if _key(phrase) not in common)
+    body = "\n".join(phrase for phrase in _phrases(text.body) if _key(phrase) not in common)
     return Text(title, body if body or title else text.body)
 
 

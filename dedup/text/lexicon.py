@@ -13,7 +13,7 @@ from zlib import crc32
 
 import numpy as np
 import safetensors.numpy
-import snowballstemmer
+import Stemmer
 
 from dedup.records import Text
 from dedup.text.boilerplate import common_phrases, without_boilerplate
@@ -24,7 +24,7 @@ MOST_TERMS = 100_000
 WORD = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|\d+(?:[.:/-]\d+)+|[^\W_]+(?:\+\+|#)?")
 LONGEST_STEMMED = 24
 
-_stemmer = snowballstemmer.stemmer("english")
+_stemmer = Stemmer.Stemmer("english", 0)
 
 
 @lru_cache(maxsize=200_000)

@@ -14,7 +14,7 @@ TEXTS_PER_PASSAGE = 50
 def distillation_corpus(
     questions: Iterable[str], titles: Iterable[str], vocabulary: Iterable[str], seed: int
 ) -> list[str]:
-    """Real texts, texts with rare words swapped in, and passages as long as a post's body."""
+    """Real texts, texts with rare words swapped in, and passages of several sentences."""
     rng = random.Random(seed)
     pool = sorted(set(questions))
     rng.shuffle(pool)
@@ -41,7 +41,7 @@ def _swap_words(text: str, common: set[str], rare: Sequence[str], rng: random.Ra
 
 
 def _passages(texts: Sequence[str], common: set[str], rng: random.Random) -> list[str]:
-    """Join texts that share a topic word, to stand in for bodies."""
+    """Join texts that share a topic word, so that long input is no surprise."""
     by_topic: dict[str, list[str]] = {}
     for text in texts:
         if words := [word for word in WORD.findall(text.lower()) if word not in common]:

@@ -16,9 +16,9 @@ from dedup.records import Text
 from dedup.text.lexicon import Lexicon
 
 FORUM_SIZE = 40_000  # texts among which the tower searches
-MOST_FORUMS = 6  # from one file
-SMALL_FILE_REPEATS = 8  # so that a small file is not drowned by a large one
-NEIGHBOURS = 2
+MOST_FORUMS = 4  # from one file
+SMALL_FILE_REPEATS = 4  # so that a small file is not drowned by a large one
+CANDIDATES = 10
 NUMBER = re.compile(r"\d+(?=\D*$)")
 RENUMBERED_SHARE = 0.03
 
@@ -69,8 +69,8 @@ def _lessons(
     everything = [Text(text) for text in (*texts, *twins)]
     records = model.encode(everything, Lexicon.learn(everything))
 
-    retrieved = _neighbours(torch.from_numpy(model.vectors(records[: len(texts)])).to(model.device))
-    pairs = np.unique(np.sort(np.concatenate([labelled, retrieved])), axis=0)
+    vectors = torch.from_numpy(model.vectors(records[: len(texts)])).to(model.device)
+    pairs = _retrieved(_neighbours(vectors), labelled, rng)
     labels = meaning[pairs[:, 0]] == meaning[pairs[:, 1]]
     renumbered = np.arange(len(texts), len(everything)).reshape(-1, 2)
     rows = [np.column_stack([pairs, labels]), np.pad(renumbered, ((0, 0), (0, 1)))]
@@ -85,6 +85,18 @@ def _neighbours(vectors: torch.Tensor) -> np.ndarray:
     found = []
     for rows in torch.arange(len(vectors), device=vectors.device).split(1024):
         cosines = (vectors[rows] @ vectors.T).scatter_(1, rows[:, None], -1)
-        nearest = cosines.topk(min(NEIGHBOURS, len(vectors))).indices
-        found.append(torch.stack([rows[:, None].expand_as(nearest), nearest], dim=2).flatten(0, 1))
+        found.append(cosines.topk(min(CANDIDATES, len(vectors) - 1)).indices)
     return torch.cat(found).cpu().numpy()
+
+
+def _retrieved(neighbours: np.ndarray, labelled: np.ndarray, rng: random.Random) -> np.ndarray:
+    """Each text's nearest, one more of its candidates, and the labelled pairs among the rest.
+
+    A labelled pair that the tower misses is left out, since the job would never score it.
+    """
+    texts, count = np.arange(len(neighbours)), neighbours.shape[1]
+    others = rng.choices(range(count), k=len(texts))
+    pairs = [np.column_stack([texts, neighbours[texts, rank]]) for rank in (0, others)]
+    for ends in (labelled, labelled[:, ::-1]):
+        pairs.append(ends[(neighbours[ends[:, 0]] == ends[:, 1:]).any(axis=1)])
+    return np.unique(np.sort(np.concatenate(pairs)), axis=0)

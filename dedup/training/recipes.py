@@ -12,7 +12,6 @@ from torch.nn import functional
 from dedup.config import TrainConfig
 from dedup.errors import InputError
 from dedup.models.bundle import MANIFEST, choose_device, save_model
-from dedup.models.encoder import POST_TOKENS
 from dedup.models.model import Blueprint, Model, Part
 from dedup.models.tokens import Tokens
 from dedup.records import Text
@@ -28,7 +27,8 @@ log = logging.getLogger(__name__)
 
 DIMENSIONS = 256
 EPOCHS = 6
-THRESHOLD = 0.5
+LONGEST_TEXT = 128  # tokens
+THRESHOLD = 0.8
 FEWEST_OF_EACH = 10
 PRIOR_TERMS = 10_000
 SAMPLE = 100_000  # texts from which word counts and filter axes are learned
@@ -63,7 +63,7 @@ def train_cnn(
     prior = Lexicon.learn([Text(text) for text in corpus[:SAMPLE]], PRIOR_TERMS)
     blueprint = _cnn(teacher.tokenizer.get_vocab_size(), axes.shape[1])
     model = Model(blueprint, teacher.tokenizer, prior).to(chosen)
-    tokens = Tokens.of(corpus, teacher.tokenizer, POST_TOKENS)
+    tokens = Tokens.of(corpus, teacher.tokenizer, LONGEST_TEXT)
     start_from(model.encoder.tower, teacher.token_vectors() @ axes, tokens)
     epochs = config.epochs or EPOCHS
     inputs = sha256("\n".join([config.teacher, str(epochs), *corpus]).encode()).hexdigest()

@@ -4,7 +4,6 @@ import logging
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from dedup.models import Model
 from dedup.models.classifiers import Side
@@ -33,10 +32,8 @@ def fit_classifier(model: Model, lessons: Lessons, seed: int) -> None:
     losses = []
     for batch in progress("Classifier", batches, unit="batches"):
         one, other = (Side.of(lessons.records[rows], model.device) for rows in batch.T[:2])
-        opinions = model.classifier(one, other, model.words)
-        # Each opinion learns on its own, so that neither leans on the other.
-        labels = torch.from_numpy(batch[:, 2:]).to(opinions).expand_as(opinions)
-        loss = functional.binary_cross_entropy_with_logits(opinions, labels)
+        labels = torch.from_numpy(batch[:, 2]).to(model.words)
+        loss = model.classifier.loss(one, other, model.words, labels)
         loss.backward()
         optimiser.step()
         optimiser.zero_grad()
