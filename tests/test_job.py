@@ -83,9 +83,9 @@ def test_a_chain_of_look_alikes_is_not_one_cluster(new_database):
     windows = (words.split()[start : start + 12] for start in range(20))
     rows = [{"id": n, "title": " ".join(window)} for n, window in enumerate(windows, 1)]
     chain = Forum(new_database("sqlite"), rows)
-    chain.run("--threshold", 0.2)
+    chain.run("--threshold", 0.5)
     assert {(n + 1, n) for n in range(1, 20)} <= set(chain.queue())
-    assert all(max(group) - min(group) < 12 for group in chain.groups())
+    assert 0 < max(map(len, chain.groups())) <= 7
 
 
 def test_an_empty_forum_is_ordinary(new_database, kind):

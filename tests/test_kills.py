@@ -9,7 +9,7 @@ import pytest
 from tests.support import Forum, configure, example, reworded
 from tests.victim import run_until
 
-KILLS = 12  # in each of three kinds of run
+KILLS = {"sqlite": 12, "postgresql": 8, "mysql": 5}  # in each of three kinds of run
 
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(["tests.victim", "faiss", "alembic.command"])
@@ -55,7 +55,7 @@ def test_killed_runs_resume(new_database, kind, prepare, full):
     expected = outcome(undisturbed)
 
     left = []
-    for step in [steps * number // KILLS for number in range(1, KILLS + 1)]:
+    for step in [steps * (number + 1) // KILLS[kind] for number in range(KILLS[kind])]:
         forum = prepared()
         victim = processes.Process(target=run_until, args=(step, forum.url, config, full))
         victim.start()

@@ -1,4 +1,5 @@
 from datetime import datetime
+from operator import itemgetter
 
 import pytest
 
@@ -102,7 +103,11 @@ def test_another_number_ranks_below_a_rewording(lite, original, renumbered, rewo
     titles = enumerate([original, renumbered, rewording], 40)
     lite.add(*({"id": number, "title": title} for number, title in titles))
     lite.run()
-    assert lite.pairs()[42, 40] > lite.pairs()[41, 40]
+    best = {
+        question: score for (question, _), score in sorted(lite.pairs().items(), key=itemgetter(1))
+    }
+    assert lite.pairs()[42, 40] > best[41]
+    assert (41, 40) not in lite.queue()
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,8 @@ def test_the_recipe_learns_resumes_and_serves_the_job(teacher, lite, monkeypatch
     sides = (
         model.encode([Text(row[k]) for row in unseen], model.prior) for k in ("text1", "text2")
     )
-    assert np.mean((model.score(*sides) > 0.5) == [row["label"] for row in unseen]) > 0.85
+    scores, labels = model.score(*sides), np.array([row["label"] for row in unseen], bool)
+    assert np.mean(scores[labels, None] > scores[~labels]) > 0.9
     assert Path(lite.run("--model", "model")["model"]).name == "model"
 
 

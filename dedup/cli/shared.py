@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import shlex
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -106,6 +107,9 @@ def _fail(message: str, exit_code: int) -> None:
 @contextmanager
 def lasting_imports() -> Iterator[None]:
     """Spare the garbage collector from walking torch's objects again and again."""
+    if "torch" in sys.modules:
+        yield
+        return
     gc.disable()
     try:
         yield

@@ -82,6 +82,7 @@ class ComparingClassifier(PairClassifier):
         self.project = nn.Linear(dimensions, 2 * width)
         # Linear, so that it stays sound on posts unlike any that it was trained on.
         self.broad = nn.Linear(2, 1)
+        self.broad.load_state_dict({"weight": torch.tensor([[0.5, -0.25]]), "bias": torch.zeros(1)})
         self.close = nn.Sequential(
             nn.Linear(FILTER_GROUPS + 2 * (EXACT_FEATURES + ALIGNED_FEATURES + 2 * width), hidden),
             nn.GELU(),

@@ -24,7 +24,11 @@ class Tower(nn.Module, ABC):
 
     def __init__(self, vocabulary: int, dimensions: int, filters: int, hidden: int) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(vocabulary, dimensions, sparse=True)
+        # Not random: training starts from given vectors, and loading should be quick.
+        blank = torch.zeros(vocabulary, dimensions)
+        self.embedding: nn.Embedding = nn.Embedding.from_pretrained(
+            blank, freeze=False, sparse=True
+        )
         self.salience = nn.Embedding(vocabulary, 1, sparse=True)
         self.attention = nn.Linear(filters, 1)
         self.head = nn.Sequential(

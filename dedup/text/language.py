@@ -9,8 +9,8 @@ from dedup.text.lexicon import Lexicon, terms
 
 SAMPLE = 500
 FEWEST_WORDS = 4
-EVERYDAY = 1e-4  # a word that this share of the model's training texts use
-READABLE = 0.4  # a post with this share of everyday words is in the model's language
+EVERYDAY = 3e-4  # a word that this share of the model's training texts use
+READABLE = 0.6  # a post with this share of everyday words is in the model's language
 
 
 def foreign_share(texts: Sequence[Text], known: Lexicon) -> float:
