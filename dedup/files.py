@@ -69,6 +69,12 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
+def as_id(cell: str) -> str:
+    """An id as its forum has it, though a column with a blank may have turned 12 into 12.0."""
+    cell = cell.strip()
+    return cell[:-2] if cell.endswith((".0", ",0")) and cell[:-2].isdigit() else cell
+
+
 def column_key(name: str) -> str:
     """Makes `Created At`, `createdAt` and `created_at` one name."""
     return re.sub(r"[\W_]+", "", name).casefold()

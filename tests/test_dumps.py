@@ -54,6 +54,12 @@ def test_a_title_above_other_spellings_of_the_header_and_empty_rows():
     assert read(file_of(f"Our export\n\n ID,Title ,BODY,Created At\n,,,\n{body}\n\n")) == EXPECTED
 
 
+@pytest.mark.parametrize("votes", ["1200", "1,200", "1.200", "1 200", "1200,0"])
+def test_numbers_as_spreadsheets_write_them(votes):
+    (question,) = read(file_of(f"id;title;votes\n12.0;a;{votes}"))
+    assert (question.id, question.votes) == ("12", 1200)
+
+
 def test_tabs_without_quoting():
     titles = [q.title for q in read(file_of('id\ttitle\n1\t"Who" or whom\n2\t"Open\n', "q.tsv"))]
     assert titles == ['"Who" or whom', '"Open']

@@ -26,6 +26,7 @@ CASES = [
     ("markdown", "A List<String> and `<div>`\n\n<!-- fill in -->", "A List<String> and <div>"),
     ("markdown", "On Monday, a member wrote:\n> theirs\n> more\n\nmine", "mine"),
     ("markdown", "{code:java}run(){code}", "run()"),
+    ("plain", "\x1b[31mError\x1b[0m 5", "Error 5"),
     ("plain", "Possible Duplicate:\nOld one\nNew", "New"),
     ("bbcode", "[b:1a2b]Bold[/b:1a2b] [url=http://x.org]link[/url] a[0] < b", "Bold link a[0] < b"),
     ("bbcode", '[quote="a"][quote]deep[/quote]theirs[/quote]mine [img]x.png[/img]', "mine"),

@@ -16,7 +16,6 @@ def as_text(value: str, separator: str = ",") -> str:
 
 
 def from_text(cell: str) -> str:
-    cell = cell.strip()
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell, 1) else cell
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from dedup.files import Table
+from dedup.files import Table, as_id
 from dedup.records import ID_LENGTH, Link
 from dedup.review.cells import from_text, ids_in_key
 
@@ -73,7 +73,7 @@ def _link(cells: dict[str, str]) -> Link:
             raise ValueError(f"{key[:40]!r} is not a pair as dedup wrote it, such as p12_7")
     else:
         newer = cells.get("questionid") or cells.get("duplicateid", "")
-        ends = from_text(newer), from_text(cells.get("originalid", ""))
+        ends = from_text(as_id(newer)), from_text(as_id(cells.get("originalid", "")))
         for end in filter(ROUNDED.fullmatch, ends):
             raise ValueError(f"a spreadsheet has rounded the id {end}; keep the pair column")
     if not all(0 < len(end) <= ID_LENGTH and end.isprintable() for end in ends):

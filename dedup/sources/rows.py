@@ -1,5 +1,6 @@
 """Rows with named columns, from a file or a database, to Question records."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -8,7 +9,7 @@ from urllib.parse import quote
 
 from dedup.config import SourceConfig
 from dedup.errors import InputError
-from dedup.files import POST_LIMIT, column_key, too_long
+from dedup.files import POST_LIMIT, as_id, column_key, too_long
 from dedup.records import ID_LENGTH, Markup, Question
 from dedup.sources.dates import DateReader
 
@@ -16,6 +17,7 @@ Row = Mapping[str, Any]  # by our own field names
 PlacedRows = Iterator[tuple[str, Row]]  # each with words that say where it is
 
 REQUIRED = ("id", "title")
+THOUSANDS_MARK = re.compile(r"[.,'\s](?=\d{3}\b)")
 FALSE = ("", "0", "0.0", "false", "f", "no", "n", "null", "\\n", "\x00")
 
 
@@ -38,7 +40,7 @@ def find_columns(available: Iterable[str], config: SourceConfig, place: str) -> 
 def to_questions(rows: Callable[[], PlacedRows], config: SourceConfig) -> Iterator[Question]:
     read_date = DateReader(config.day_first, lambda: (row.get("created_at") for _, row in rows()))
     for place, row in rows():
-        question_id = as_text(row.get("id")).strip()
+        question_id = as_id(as_text(row.get("id")))
         if not question_id:
             raise InputError(f"{place} has no id. Give every question one.")
         if len(question_id) > ID_LENGTH or not question_id.isprintable():
@@ -91,6 +93,8 @@ def _url(question_id: str, row: Row, config: SourceConfig) -> str:
 
 
 def _votes(value: Any) -> int:
+    if isinstance(value, str):
+        value = THOUSANDS_MARK.sub("", value).replace(",", ".")
     with suppress(TypeError, ValueError, OverflowError):
         return max(-(2**31), min(int(float(value or 0)), 2**31 - 1))
     return 0  # votes only choose a cluster's canonical question: not worth a failed run

@@ -40,7 +40,7 @@ BANNER_START = re.compile(rf"\s*{BANNER}", re.IGNORECASE)
 BANNER_LINE = re.compile(rf"\A{BANNER}\s*.*\n?", re.IGNORECASE)
 ATTRIBUTION = re.compile(r"^.{0,120}\b(?:wrote|said|writes):[ \t]*\n\s*?(?:>.*\n?)+", re.MULTILINE)
 ENTITY = re.compile(r"&#?\w{1,10};")
-UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1f\x7f\ud800-\udfff\ufeff\u200b]")
+UNPRINTABLE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\ud800-\udfff\ufeff\u200b]")
 
 
 def clean(question: Question) -> Text:
