@@ -22,6 +22,11 @@ def _faiss() -> Any:
     return faiss
 
 
+def limit_threads(count: int) -> None:
+    """For the searches that the calling thread makes."""
+    _faiss().omp_set_num_threads(count)
+
+
 def cosines_between(queries: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     # Not NumPy's product: its threads would spin on while FAISS's want the cores.
     faiss = _faiss()

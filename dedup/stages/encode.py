@@ -2,7 +2,8 @@
 
 from dedup.models import Model
 from dedup.progress import progress
-from dedup.records import Summary
+from dedup.records import Summary, Text
+from dedup.stages.overlap import overlapped
 from dedup.store import Store, encodings, memory, questions
 from dedup.store.bulk import batched
 from dedup.store.tables import State
@@ -50,14 +51,20 @@ def encode(store: Store, model: Model, lexicon: Lexicon, batch_size: int, summar
         wanted = _first_of_each_text(questions.entries(db, State.ARRIVED, State.STALE))
         done = encodings.existing(db, wanted)
     missing = [(text, question) for text, question in wanted.items() if text not in done]
-    for batch in batched(progress("Encoding", missing), batch_size):
+
+    def read(batch: list[tuple[str, str]]) -> dict[str, Text]:
         digests, ids = zip(*batch, strict=True)
         with store.reading() as db:
-            texts = questions.texts(db, ids)
-        encoded = (record.tobytes() for record in model.encode(texts, lexicon))
+            return dict(zip(digests, questions.texts(db, ids), strict=True))
+
+    def work(texts: dict[str, Text]) -> list[bytes]:
+        return [record.tobytes() for record in model.encode(list(texts.values()), lexicon)]
+
+    batches = map(read, batched(progress("Encoding", missing), batch_size))
+    for texts, encoded in overlapped(work, batches):
         with store.writing() as db:
-            encodings.save(db, zip(digests, encoded, strict=True))
-        summary.encoded += len(batch)
+            encodings.save(db, zip(texts, encoded, strict=True))
+        summary.encoded += len(texts)
 
 
 def _first_of_each_text(entries: list[questions.Entry]) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """Find each waiting question's older candidates, and score them with the pair classifier."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from dedup.config import Config, MatchConfig
@@ -7,6 +9,7 @@ from dedup.models import Model
 from dedup.progress import progress
 from dedup.records import IDENTICAL, Pair, Summary
 from dedup.stages.catalogue import NO_TWIN, Catalogue
+from dedup.stages.overlap import overlapped
 from dedup.store import Store, memory, questions, results
 from dedup.store.bulk import batched
 from dedup.store.tables import State
@@ -14,6 +17,12 @@ from dedup.store.tables import State
 WORTH_KEEPING = 0.1  # besides each question's best pair, which is kept whatever its score
 DECIMALS = 4
 HIGHEST = IDENTICAL - 10**-DECIMALS
+
+
+class _Matches(NamedTuple):
+    reaches: dict[str, float]
+    kept: list[Pair]
+    scored: int
 
 
 def match(store: Store, model: Model, config: Config, summary: Summary) -> None:
@@ -29,11 +38,16 @@ def match(store: Store, model: Model, config: Config, summary: Summary) -> None:
         waiting = [entry.id for entry in questions.entries(db, State.STALE)]
 
     row_of = {entry.id: row for row, entry in enumerate(catalogue.entries)}
-    for batch in batched(progress("Matching", waiting), config.match.batch_size):
+
+    def work(batch: list[str]) -> _Matches:
         rows = np.array([row_of[key] for key in batch if key in row_of], np.int64)
-        reaches, pairs = _match_rows(catalogue, rows, model, config.match, summary)
+        return _match_rows(catalogue, rows, model, config.match)
+
+    batches = batched(progress("Matching", waiting), config.match.batch_size)
+    for batch, found in overlapped(work, batches):
         with store.writing() as db:
-            results.stage(db, dict.fromkeys(batch) | reaches, pairs)
+            results.stage(db, dict.fromkeys(batch) | found.reaches, found.kept)
+        summary.pairs_scored += found.scored
 
 
 def _notice_new_settings(store: Store, config: Config) -> None:
@@ -46,10 +60,8 @@ def _notice_new_settings(store: Store, config: Config) -> None:
 
 
 def _match_rows(
-    catalogue: Catalogue, rows: np.ndarray, model: Model, config: MatchConfig, summary: Summary
-) -> tuple[dict[str, float], list[Pair]]:
-    """Each question's reach, and the pairs to keep."""
-
+    catalogue: Catalogue, rows: np.ndarray, model: Model, config: MatchConfig
+) -> _Matches:
     def ids(chosen: np.ndarray) -> list[str]:
         return [catalogue.entries[row].id for row in chosen.tolist()]
 
@@ -65,11 +77,10 @@ def _match_rows(
     if config.rerank:
         encodings = catalogue.encodings
         scores[exists] = model.score(encodings[newer[exists]], encodings[older[exists]])
-    summary.pairs_scored += int(exists.sum())
 
     is_best = np.arange(config.candidates) == scores.argmax(axis=1)[:, None]
     kept = exists & (is_best | (scores >= WORTH_KEEPING))
     final = scores[kept].round(DECIMALS).clip(max=HIGHEST).tolist()
     pairs += map(Pair, ids(newer[kept]), ids(older[kept]), final)
     reaches = dict(zip(ids(rows), cosines[:, -1].clip(-1).tolist(), strict=True))
-    return reaches | dict.fromkeys(ids(copies), IDENTICAL), pairs
+    return _Matches(reaches | dict.fromkeys(ids(copies), IDENTICAL), pairs, int(exists.sum()))

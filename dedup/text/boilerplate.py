@@ -18,6 +18,7 @@ TITLE_LABEL = re.compile(
     rf"[\[(]\s*(?:{STATUS})\s*!*[\])]:?|^(?:{STATUS}|re|fwd?)\s*(?::|!+| - )|\s-\s(?:re)?solved!*$",
     re.IGNORECASE,
 )
+LABEL_MARKS = frozenset("[(:!-")  # a quick test, since most titles have no label
 AUDIENCE = "all|everyone|everybody|guys|folks|there|team|friends|community|experts|forum"
 COURTESY = re.compile(
     rf"^(?:hi|hello|hey|greetings|dear|good (?:morning|afternoon|evening|day))"
@@ -34,6 +35,8 @@ WORD = re.compile(r"\w+")
 
 def bare_title(title: str) -> str:
     """The title without labels such as [SOLVED]."""
+    if LABEL_MARKS.isdisjoint(title):
+        return title
     return " ".join(TITLE_LABEL.sub(" ", title).split()) or title
 
 
