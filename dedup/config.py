@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from dedup.errors import InputError
 from dedup.records import Markup
@@ -24,6 +24,7 @@ OVERRIDES = {
     "model": ("match", "model"),
     "device": ("match", "device"),
     "threshold": ("match", "threshold"),
+    "vectors": ("train", "vectors"),
 }
 
 
@@ -80,9 +81,38 @@ class Policy(Section):
 
 
 class TrainConfig(Section):
+    """A setting that is None is left to the recipe."""
+
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    epochs: PositiveInt | None = None
+    work_folder: str | None = None
     teacher: str = "sentence-transformers/all-MiniLM-L6-v2"
-    epochs: Annotated[int, Field(ge=1)] | None = None
-    seed: int = Field(default=0, ge=0)
+
+    batch_size: PositiveInt | None = None
+    learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
+    patience: PositiveInt | None = None
+    decay_after: PositiveInt | None = None
+    similarity_weight: Annotated[float, Field(ge=0, le=100)] | None = None
+    dropout: Annotated[float, Field(ge=0, le=0.9)] | None = None
+
+    max_words: Annotated[int, Field(ge=3, le=200)] | None = None
+    min_count: PositiveInt | None = None
+    remove_stop_words: bool | None = None
+    spelling: bool | None = None
+
+    vectors: str | None = None
+    vector_size: PositiveInt | None = None
+    vector_epochs: PositiveInt | None = None
+    vector_workers: PositiveInt = 1
+    skip_gram: bool | None = None
+    tune_vectors: bool | None = None
+
+    units: PositiveInt | None = None
+    channels: list[str] | None = None
+    tied: bool | None = None
+    windows: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
+    filters: Annotated[int, Field(ge=4, multiple_of=4)] | None = None
+    chunks: Literal["filters", "positions"] | None = None
 
 
 class Config(Section):
@@ -170,6 +200,11 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
             path = str(url).removeprefix(scheme)
             if "://" not in path and not path.startswith("file:"):
                 settings[section]["url"] = scheme + str(folder / Path(path).expanduser())
+    train = settings.get("train", {})
+    if "work_folder" in train:
+        train["work_folder"] = str(folder / Path(str(train["work_folder"])).expanduser())
+    if "vectors" in train and (folder / str(train["vectors"])).is_file():
+        train["vectors"] = str(folder / str(train["vectors"]))
     model = settings.get("match", {}).get("model")
     if model and (folder / str(model)).is_dir() and folder != Path():
         settings["match"]["model"] = str(folder / str(model))

@@ -7,7 +7,7 @@ simply goes on. Nothing is written until the model has loaded and the source has
 import time
 
 from dedup.config import Config
-from dedup.models import DEFAULT_MODEL, load_model
+from dedup.models import DEFAULT_MODEL, load_ranker
 from dedup.records import Summary
 from dedup.sources import open_source
 from dedup.stages.encode import encode, prepare_lexicon
@@ -27,7 +27,8 @@ def run_job(config: Config, *, full: bool = False, same_forum: bool = False) -> 
         memory, forum = recall(store), identify(source, store)
         if not same_forum:
             check_identity(forum, memory)
-        model = load_model(config.match.model or memory.model or DEFAULT_MODEL, config.match.device)
+        name = config.match.model or memory.model or DEFAULT_MODEL
+        model = load_ranker(name, config.match.device)
         named_threshold = config.match.threshold or memory.named_threshold
         summary = Summary(model=model.name, device=model.device.type)
         summary.threshold = named_threshold or model.threshold

@@ -14,7 +14,7 @@ def main() -> None:
     """
 
 
-for command in (job.init, job.run, job.status, job.drop, training.train):
+for command in (job.init, job.run, job.status, job.drop, training.train, training.evaluate):
     main.add_command(command)
 for command in (review.export, review.import_, review.similar, review.report):
     main.add_command(command)

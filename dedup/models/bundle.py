@@ -6,17 +6,18 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
-from tokenizers import Tokenizer
 
 from dedup.errors import InputError
-from dedup.models.model import Blueprint, Model
+from dedup.models.distilled import DistilledModel
+from dedup.models.model import Model
+from dedup.models.published.model import PublishedModel
 from dedup.text.lexicon import Lexicon
 
 FORMAT = 1
 DEFAULT_MODEL = "cnn"
 SHIPPED = Path(__file__).parent / "shipped"
-MANIFEST, WEIGHTS, VOCABULARY = "model.json", "weights.safetensors", "tokenizer.json"
-WORD_COUNTS = "lexicon.safetensors"
+FAMILIES: dict[str, type[Model]] = {kind.family: kind for kind in (DistilledModel, PublishedModel)}
+MANIFEST, WEIGHTS, WORD_COUNTS = "model.json", "weights.safetensors", "lexicon.safetensors"
 SCALE = ":scale"
 QUANTISED_FROM = 100_000  # matrices of this many numbers are kept in one byte a number
 
@@ -50,6 +51,18 @@ def load_model(name: str, device: str = "auto") -> Model:
     return model.to(chosen).eval()
 
 
+def load_ranker(name: str, device: str = "auto") -> Model:
+    """A model that can find a question's duplicates among many."""
+    model = load_model(name, device)
+    if not model.can_rank:
+        raise InputError(
+            f"The model {name} cannot rank candidates. As published, its head adds a score for "
+            "each question and never compares the two, so every question would get the same "
+            "ranking. Train it again without --as-published."
+        )
+    return model
+
+
 def _load(folder: Path) -> Model:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
@@ -59,16 +72,16 @@ def _load(folder: Path) -> Model:
         raise ValueError(f"{MANIFEST} does not describe a dedup model")
     if manifest["format"] > FORMAT:
         raise InputError(f"The model in {folder} has a newer format. Upgrade dedup to use it.")
-    files = {name: (folder / name).read_bytes() for name in (WEIGHTS, VOCABULARY, WORD_COUNTS)}
+    files = {name: (folder / Path(name).name).read_bytes() for name in manifest["sha256"]}
     for name, data in files.items():
         if sha256(data).hexdigest() != manifest["sha256"][name]:
             raise ValueError(f"{name} does not match its checksum")
 
-    tokenizer = Tokenizer.from_buffer(files[VOCABULARY])
-    model = Model(Blueprint(**manifest), tokenizer, Lexicon.from_bytes(files[WORD_COUNTS]))
+    family = FAMILIES[manifest.get("family", DistilledModel.family)]
+    model = family.from_files(manifest, files, Lexicon.from_bytes(files[WORD_COUNTS]))
     saved = safetensors.torch.load(files[WEIGHTS])
     model.load_state_dict({k: saved[k] * saved.get(k + SCALE, 1) for k in model.state_dict()})
-    essence = [manifest[key] for key in ("format", "tower", "classifier", "sha256")]
+    essence = [value for key, value in manifest.items() if key != "threshold"]
     model.fingerprint = sha256(json.dumps(essence, sort_keys=True).encode()).hexdigest()
     return model
 
@@ -77,17 +90,18 @@ def save_model(model: Model, folder: Path) -> None:
     tensors = {}
     for name, tensor in model.state_dict().items():
         tensor = tensor.cpu().contiguous()
-        if tensor.numel() >= QUANTISED_FROM:
+        if model.is_quantised and tensor.numel() >= QUANTISED_FROM:
             scale = tensor.abs().amax(-1, keepdim=True).clamp(min=1e-12) / 127
             tensors[name + SCALE], tensor = scale, (tensor / scale).round().to(torch.int8)
         tensors[name] = tensor
     files = {
         WEIGHTS: safetensors.torch.save(tensors),
-        VOCABULARY: model.encoder.tokenizer.to_str().encode(),
         WORD_COUNTS: model.prior.to_bytes(),
+        **model.files(),
     }
     checksums = {name: sha256(data).hexdigest() for name, data in files.items()}
-    manifest = {"format": FORMAT, **model.blueprint.model_dump(), "sha256": checksums}
+    manifest = {"format": FORMAT, "family": model.family, **model.blueprint.model_dump()}
+    manifest["sha256"] = checksums
     files[MANIFEST] = json.dumps(manifest, indent=2).encode() + b"\n"
     folder.mkdir(parents=True, exist_ok=True)
     for name, data in files.items():

@@ -1,21 +1,16 @@
-"""A tower and a pair classifier, as the job uses them."""
+"""What the job asks of any model: a record for each text, a vector for each record, and scores."""
 
-from collections.abc import Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from pydantic import BaseModel, Field
-from tokenizers import Tokenizer
 from torch import nn
 
-from dedup.models.classifiers import CLASSIFIERS, Side
-from dedup.models.encoder import Encoder
-from dedup.models.towers import TOWERS
 from dedup.records import Text
 from dedup.text.lexicon import Lexicon
-
-PAIRS_AT_ONCE = 2048
 
 
 class Part(BaseModel):
@@ -24,53 +19,55 @@ class Part(BaseModel):
 
 
 class Blueprint(BaseModel):
-    tower: Part
-    classifier: Part
+    """What model.json says of a model. Each family adds its own networks' shapes."""
+
     threshold: float = Field(gt=0, le=1)
 
 
-class Model(nn.Module):
+class Model(nn.Module, ABC):
+    family: ClassVar[str]
+    is_quantised: ClassVar[bool] = False  # whether its large matrices are saved as bytes
+
     name = ""  # a shipped model's name, or the folder
     fingerprint = ""
+    record: np.dtype
 
-    def __init__(self, blueprint: Blueprint, tokenizer: Tokenizer, prior: Lexicon) -> None:
+    def __init__(self, blueprint: Blueprint, prior: Lexicon) -> None:
         super().__init__()
-        self.blueprint, self.threshold, self.prior = blueprint, blueprint.threshold, prior
-        tower = TOWERS[blueprint.tower.kind](**blueprint.tower.sizes)
-        self.encoder = Encoder(tower, tokenizer, prior)
-        self.classifier = CLASSIFIERS[blueprint.classifier.kind](**blueprint.classifier.sizes)
-        self.record = self.encoder.record
+        self.blueprint, self.prior = blueprint, prior
+
+    @classmethod
+    @abstractmethod
+    def from_files(
+        cls, manifest: Mapping[str, Any], files: Mapping[str, bytes], prior: Lexicon
+    ) -> Self:
+        """The model that was saved, but for its weights."""
+
+    @abstractmethod
+    def files(self) -> dict[str, bytes]:
+        """What must be saved besides the blueprint, the prior and the weights."""
+
+    @abstractmethod
+    def encode(self, texts: Sequence[Text], lexicon: Lexicon) -> np.ndarray:
+        """One record for each text: all that is ever needed of it again."""
+
+    @abstractmethod
+    def vectors(self, records: np.ndarray) -> np.ndarray:
+        """Unit vectors to search by."""
+
+    @abstractmethod
+    def score(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+        """For each pair of records, how likely it is that they ask the same, from 0 to 1."""
 
     @property
-    def words(self) -> torch.Tensor:
-        return self.encoder.tower.embedding.weight.detach()
+    def can_rank(self) -> bool:
+        """Whether the order of a question's candidates depends on that question."""
+        return True
+
+    @property
+    def threshold(self) -> float:
+        return self.blueprint.threshold
 
     @property
     def device(self) -> torch.device:
-        return self.words.device
-
-    def encode(self, texts: Sequence[Text], lexicon: Lexicon) -> np.ndarray:
-        """One record for each text: all that is ever needed of it again."""
-        return self.encoder.encode(texts, lexicon)
-
-    def vectors(self, records: np.ndarray) -> np.ndarray:
-        """Unit vectors to search by."""
-        vectors = records["vector"].astype(np.float32)
-        vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors)).clip(min=1)[:, None]
-        return vectors
-
-    @torch.inference_mode()
-    def score(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
-        """For each pair of records, how likely it is that they ask the same, from 0 to 1."""
-        scores = np.empty(len(these), np.float32)
-        # Pairs of like length share a batch, which is then cut to that length.
-        tokens, terms = (
-            np.maximum(*(np.count_nonzero(side[field], axis=1) for side in (these, those)))
-            for field in ("attention", "uses")
-        )
-        order = np.lexsort((terms, tokens))
-        for start in range(0, len(order), PAIRS_AT_ONCE):
-            rows = order[start : start + PAIRS_AT_ONCE]
-            sides = Side.of(these[rows], self.device), Side.of(those[rows], self.device)
-            scores[rows] = self.classifier(*sides, self.words).sigmoid().cpu().numpy()
-        return scores
+        return next(self.parameters()).device

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from dedup.models.recurrent import Channel, Lstm
 from dedup.models.tokens import Tokens
 
 
@@ -98,4 +99,17 @@ class CnnTower(Tower):
         return torch.cat(responses, dim=1).relu_()
 
 
-TOWERS: dict[str, type[Tower]] = {"cnn": CnnTower}
+class BlstmTower(Tower):
+    """An LSTM that reads the text in both directions."""
+
+    def __init__(self, vocabulary: int, dimensions: int, units: int, hidden: int) -> None:
+        super().__init__(vocabulary, dimensions, 2 * units, hidden)
+        self.lstm = Lstm([dimensions], units, directions=2)
+
+    def contextualise(self, words: torch.Tensor, tokens: Tokens) -> torch.Tensor:
+        channel = Channel(words * words.shape[1] ** 0.5, tokens.ids)
+        states: torch.Tensor = self.lstm([channel], tokens.lengths)
+        return states.flatten(1)
+
+
+TOWERS: dict[str, type[Tower]] = {"cnn": CnnTower, "blstm": BlstmTower}

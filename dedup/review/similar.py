@@ -4,7 +4,7 @@ import numpy as np
 
 from dedup.config import MatchConfig
 from dedup.errors import InputError
-from dedup.models import DEFAULT_MODEL, load_model
+from dedup.models import DEFAULT_MODEL, load_ranker
 from dedup.records import Question
 from dedup.search.engine import nearest
 from dedup.stages.catalogue import load_encodings
@@ -26,7 +26,7 @@ def find_similar(
         raise InputError("The text has no words. Give a question's title, in quotes.")
     with store.reading() as db:
         remembered = memory.recall(db)
-    model = load_model(remembered.model or DEFAULT_MODEL, config.device)
+    model = load_ranker(remembered.model or DEFAULT_MODEL, config.device)
     with store.reading() as db:
         lexicon = encodings.load_lexicon(db)
         if not lexicon or memory.recall(db).encoder != model.fingerprint:

@@ -1,96 +1,79 @@
-"""Recipes: whole trainings, from files to a model's folder."""
+"""A whole training, from files to a model's folder."""
 
 import logging
 from collections.abc import Sequence
-from hashlib import sha256
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-import torch
-from torch.nn import functional
 
 from dedup.config import TrainConfig
 from dedup.errors import InputError
 from dedup.models.bundle import MANIFEST, choose_device, save_model
-from dedup.models.model import Blueprint, Model, Part
-from dedup.models.tokens import Tokens
-from dedup.records import Text
-from dedup.text.lexicon import Lexicon
-from dedup.training import near_misses
-from dedup.training.corpus import distillation_corpus
-from dedup.training.data import read_pairs, read_titles
-from dedup.training.distillation import distil, principal_axes, start_from
-from dedup.training.reranking import fit_classifier
-from dedup.training.teacher import Teacher
+from dedup.training.data import hold_out, read_pairs, read_titles, require_both_kinds
+from dedup.training.distilled.recipes import TOWERS, train_distilled
+from dedup.training.published.curve import best_epoch, write_curve
+from dedup.training.published.recipes import train_published
+from dedup.training.published.settings import choose_settings
+from dedup.training.workshop import Workshop
 
 log = logging.getLogger(__name__)
 
-DIMENSIONS = 256
-EPOCHS = 6
-LONGEST_TEXT = 128  # tokens
-THRESHOLD = 0.8
+CURVE = "learning-curve.csv"
 FEWEST_OF_EACH = 10
-PRIOR_TERMS = 10_000
-SAMPLE = 100_000  # texts from which word counts and filter axes are learned
 
 
-def train_cnn(
-    pair_files: Sequence[Path],
-    text_files: Sequence[Path],
-    out: Path,
-    config: TrainConfig,
-    device: str,
-) -> None:
-    """Distil a CNN tower from the teacher, then fit a classifier on what that tower retrieves."""
+@dataclass(frozen=True)
+class Order:
+    """What to train, on which files, and where to put it."""
+
+    recipe: str
+    out: Path
+    pairs: Sequence[Path]
+    texts: Sequence[Path] = ()
+    dev: Path | None = None
+    as_published: bool = False
+
+
+def train(order: Order, config: TrainConfig, device: str) -> dict[str, object]:
+    """Write the model, and return what is known of it."""
+    out = order.out
     if out.exists() and any(out.iterdir()) and not (out / MANIFEST).exists():
         raise InputError(f"{out} holds other files. Name a new folder with --out.")
     chosen = choose_device(device)
-    files = [read_pairs(path) for path in pair_files]
-    titles = [title for path in text_files for title in read_titles(path)]
-    pairs = _enough(pd.concat(files))
-    work = out.resolve().with_name(f"{out.resolve().name}.work")
-    work.mkdir(parents=True, exist_ok=True)
-    log.info("Checkpoints go to %s. Run the same command again to resume.", work)
+    files = [pairs for path in order.pairs if len(pairs := read_pairs(path))]
+    titles = [title for path in order.texts for title in read_titles(path)]
+    pairs = pd.concat(files, ignore_index=True) if files else read_pairs(order.pairs[0])
+    require_both_kinds(pairs, "The pairs", FEWEST_OF_EACH, "; a good model takes tens of thousands")
+    facts: dict[str, object] = {"model": out, "recipe": order.recipe, "device": chosen.type}
 
-    teacher = Teacher(config.teacher, work, chosen)
-    questions = [*pairs["one"], *pairs["other"]]
-    corpus = distillation_corpus(questions, titles, teacher.tokenizer.get_vocab(), config.seed)
-    targets = teacher.encode(corpus)
-    axes = principal_axes(targets, DIMENSIONS)
-    targets = functional.normalize(targets @ axes)
+    if order.recipe in TOWERS:
+        workshop = _open_workshop(out, config)
+        save_model(train_distilled(order.recipe, files, titles, config, workshop, chosen), out)
+        (out / CURVE).unlink(missing_ok=True)
+        return facts | {"can_rank": True}
 
-    torch.manual_seed(config.seed)
-    prior = Lexicon.learn([Text(text) for text in corpus[:SAMPLE]], PRIOR_TERMS)
-    blueprint = _cnn(teacher.tokenizer.get_vocab_size(), axes.shape[1])
-    model = Model(blueprint, teacher.tokenizer, prior).to(chosen)
-    tokens = Tokens.of(corpus, teacher.tokenizer, LONGEST_TEXT)
-    start_from(model.encoder.tower, teacher.token_vectors() @ axes, tokens)
-    epochs = config.epochs or EPOCHS
-    inputs = sha256("\n".join([config.teacher, str(epochs), *corpus]).encode()).hexdigest()
-    checkpoint = work / f"tower-{inputs[:16]}.pt"
-    distil(model.encoder.tower, tokens, targets, epochs, config.seed, checkpoint)
-
-    model.encoder.fit_filter_axes(corpus[: SAMPLE // 10])
-    lessons = near_misses.gather(model, [f for f in files if len(f)], titles, config.seed)
-    fit_classifier(model, lessons, config.seed)
+    settings = choose_settings(order.recipe, config, order.as_published)
+    parts = (pairs, read_pairs(order.dev)) if order.dev else hold_out(pairs, config.seed)
+    require_both_kinds(parts[1], "The dev pairs", 1)
+    model, curve = train_published(*parts, titles, settings, _open_workshop(out, config), chosen)
     save_model(model, out)
+    write_curve(curve, out / CURVE)
+    best = best_epoch(curve)
+    return facts | {
+        "can_rank": model.can_rank,
+        "train_pairs": len(parts[0]),
+        "dev_pairs": len(parts[1]),
+        "epochs": len(curve),
+        "best_epoch": best.epoch,
+        "dev_accuracy": best.dev_accuracy,
+        "threshold": best.threshold,
+        "curve": out / CURVE,
+    }
 
 
-def _enough(pairs: pd.DataFrame) -> pd.DataFrame:
-    duplicates = int(pairs["is_duplicate"].sum())
-    if min(duplicates, len(pairs) - duplicates) < FEWEST_OF_EACH:
-        raise InputError(
-            f"The pairs hold {duplicates} duplicates and {len(pairs) - duplicates} others. "
-            f"Give at least {FEWEST_OF_EACH} of each; a good model takes tens of thousands."
-        )
-    return pairs
-
-
-def _cnn(vocabulary: int, dimensions: int) -> Blueprint:
-    tower = {"dimensions": dimensions, "windows": [1, 2, 3], "filters": 192, "hidden": 512}
-    classifier = {"dimensions": dimensions, "width": 32, "hidden": 96}
-    return Blueprint(
-        tower=Part(kind="cnn", sizes={"vocabulary": vocabulary, **tower}),
-        classifier=Part(kind="comparing", sizes=classifier),
-        threshold=THRESHOLD,
-    )
+def _open_workshop(out: Path, config: TrainConfig) -> Workshop:
+    folder = Path(config.work_folder or f"{out.resolve()}.work")
+    workshop = Workshop(folder)
+    log.info("Checkpoints go to %s. Run the same command again to resume.", folder)
+    return workshop

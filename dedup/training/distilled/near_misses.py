@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from dedup.clusters import connected
-from dedup.models import Model
+from dedup.models.distilled import DistilledModel
 from dedup.progress import progress
 from dedup.records import Text
 from dedup.text.lexicon import Lexicon
@@ -29,7 +29,7 @@ class Lessons(NamedTuple):
 
 
 def gather(
-    model: Model, files: Sequence[pd.DataFrame], titles: Sequence[str], seed: int
+    model: DistilledModel, files: Sequence[pd.DataFrame], titles: Sequence[str], seed: int
 ) -> Lessons:
     """Deal each file's pairs into mock forums, and run the job's retrieval on each."""
     rng = random.Random(seed)
@@ -55,7 +55,7 @@ def _mock_forums(file: pd.DataFrame, rng: random.Random) -> Iterator[pd.DataFram
 
 
 def _lessons(
-    model: Model, forum: pd.DataFrame, numbered: Sequence[str], rng: random.Random
+    model: DistilledModel, forum: pd.DataFrame, numbered: Sequence[str], rng: random.Random
 ) -> Lessons:
     codes, texts = pd.factorize(pd.concat([forum["one"], forum["other"]]))
     labelled = codes.reshape(2, -1).T

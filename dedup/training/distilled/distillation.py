@@ -9,6 +9,7 @@ from torch.nn import functional
 from dedup.models.tokens import Tokens
 from dedup.models.towers import Tower
 from dedup.progress import progress
+from dedup.training.workshop import keep, recall
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +52,8 @@ def distil(
     ]
     parts: list[Tower | torch.optim.Optimizer] = [tower, *optimisers]
     done = 0
-    if checkpoint.exists():
-        done, states = torch.load(checkpoint, map_location=device, weights_only=True)
+    if saved := recall(checkpoint):
+        done, states = saved
         for part, state in zip(parts, states, strict=True):
             part.load_state_dict(state)
 
@@ -71,9 +72,7 @@ def distil(
                 optimiser.step()
                 optimiser.zero_grad()
         log.info("Tower, epoch %d of %d: loss %.4f", epoch + 1, epochs, total / len(batches))
-        partial = checkpoint.with_suffix(".partial")
-        torch.save((epoch + 1, [part.state_dict() for part in parts]), partial)
-        partial.replace(checkpoint)
+        keep((epoch + 1, [part.state_dict() for part in parts]), checkpoint)
 
 
 def _topical_batches(targets: torch.Tensor, random: torch.Generator) -> list[torch.Tensor]:

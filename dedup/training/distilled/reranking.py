@@ -5,10 +5,10 @@ import logging
 import numpy as np
 import torch
 
-from dedup.models import Model
 from dedup.models.classifiers import Side
+from dedup.models.distilled import DistilledModel
 from dedup.progress import progress
-from dedup.training.near_misses import Lessons
+from dedup.training.distilled.near_misses import Lessons
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ FEWEST_STEPS = 200
 RATE = 3e-3
 
 
-def fit_classifier(model: Model, lessons: Lessons, seed: int) -> None:
+def fit_classifier(model: DistilledModel, lessons: Lessons, seed: int) -> None:
     rng = np.random.default_rng(seed)
     per_epoch = -(-len(lessons.pairs) // BATCH)
     epochs = max(EPOCHS, -(-FEWEST_STEPS // per_epoch))

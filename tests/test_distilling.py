@@ -1,4 +1,3 @@
-import random
 import sys
 from pathlib import Path
 
@@ -8,25 +7,11 @@ import torch
 
 from dedup.models import load_model
 from dedup.records import Text
-from dedup.training import distillation
+from dedup.training.distilled import distillation
 from tests.support import configure, dedup, refusal, write_csv
+from tests.toy_pairs import ACTS, FORMS, THINGS, labelled_pairs
 
-THINGS = [a + b for a in ("red", "blue", "old", "big") for b in ("cat", "car", "pot", "hat", "map")]
-ACTS = ["clean", "sell", "paint", "find", "store"]
-FORMS = ["how do i {} a {}", "best way to {} my {}", "can you {} the {}"]
 TRAIN = ["train", "--recipe", "cnn", "--pairs", "pairs.csv", "--out", "model"]
-
-
-def labelled_pairs(count, seed):
-    rng = random.Random(seed)
-    for number in range(count):
-        first = rng.choice(ACTS), rng.choice(THINGS)
-        second = first if number % 2 else (rng.choice(ACTS), rng.choice(THINGS))
-        texts = [
-            form.format(*topic)
-            for form, topic in zip(rng.sample(FORMS, 2), [first, second], strict=True)
-        ]
-        yield {"text1": texts[0], "text2": texts[1], "label": int(first == second)}
 
 
 @pytest.fixture
@@ -44,7 +29,9 @@ def teacher():
     write_csv("pairs.csv", list(labelled_pairs(1500, seed=0)))
 
 
-def test_the_recipe_learns_resumes_and_serves_the_job(teacher, lite, monkeypatch):
+@pytest.mark.parametrize("recipe", ["cnn", "distilled-blstm"])
+def test_the_recipe_learns_resumes_and_serves_the_job(recipe, teacher, lite, monkeypatch):
+    command = [*TRAIN, "--recipe", recipe]
     batches = distillation._topical_batches
     epochs = iter(range(20))
 
@@ -54,9 +41,9 @@ def test_the_recipe_learns_resumes_and_serves_the_job(teacher, lite, monkeypatch
         return batches(*arguments)
 
     monkeypatch.setattr(distillation, "_topical_batches", stop_halfway)
-    first = dedup(*TRAIN, status=1).stderr
+    first = dedup(*command, status=1).stderr
     monkeypatch.setattr(distillation, "_topical_batches", batches)
-    second = dedup(*TRAIN).stderr
+    second = dedup(*command).stderr
     losses = [float(line.split()[-1]) for line in (first + second).splitlines() if "Tower," in line]
     assert len(losses) == 20
     assert losses[-1] < losses[0] / 2

@@ -1,0 +1,87 @@
+"""Train the published models and score them: one row of docs/published-models.md for each name.
+
+A row that was stopped resumes. Rows share their word vectors through the work folder.
+"""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from common import dedup, parser, print_row, questions, score
+from quora_splits import write_splits
+
+
+class Row(NamedTuple):
+    recipe: str
+    split: str
+    settings: dict
+    as_published: bool = False
+    runs_the_job: bool = False
+
+
+EARLY_STOP = {"patience": 2}
+BRIEF = {"epochs": 3}
+ROWS = {
+    "cnn": Row("multi-input-cnn", "full", {}),
+    "mc-blstm": Row("mc-blstm", "thesis", EARLY_STOP),
+    "mc-blstm-published": Row("mc-blstm", "thesis", EARLY_STOP, True),
+    "no-tags-published": Row("mc-blstm", "thesis", EARLY_STOP | {"channels": []}, True),
+    "untied-published": Row("mc-blstm", "thesis", EARLY_STOP | {"tied": False}, True),
+    "tuned-published": Row("mc-blstm", "thesis", EARLY_STOP | {"tune_vectors": True}, True),
+    "lstm-published": Row("lstm", "thesis", EARLY_STOP, True),
+    "blstm-published": Row("blstm", "thesis", EARLY_STOP, True),
+    "small-word2vec": Row("multi-input-cnn", "small", BRIEF, runs_the_job=True),
+    "small-fasttext": Row("multi-input-cnn", "small", BRIEF | {"vectors": "fasttext"}),
+    "small-doc2vec": Row("multi-input-cnn", "small", BRIEF | {"vectors": "doc2vec"}),
+    "small-tfidf": Row("multi-input-cnn", "small", BRIEF | {"vectors": "word2vec-tfidf"}),
+    "small-no-spelling": Row("multi-input-cnn", "small", BRIEF | {"spelling": False}),
+    "small-positions": Row("multi-input-cnn", "small", BRIEF | {"chunks": "positions"}),
+    "small-published": Row("multi-input-cnn", "small", BRIEF, True),
+    "small-mc-blstm": Row("mc-blstm", "small", BRIEF, runs_the_job=True),
+    "small-no-stop-words": Row("mc-blstm", "small", BRIEF | {"remove_stop_words": True}),
+}
+
+
+def train(name: str, work: Path) -> dict:
+    row, config = ROWS[name], work / f"{name}.toml"
+    settings = row.settings | {"work_folder": "work"}
+    config.write_text("".join(f"train.{k} = {json.dumps(v)}\n" for k, v in settings.items()))
+    split = work / "splits" / row.split
+    flags = ["--recipe", row.recipe, "--pairs", split / "train.csv", "--dev", split / "dev.csv"]
+    flags += ["--texts", split / "texts.csv"] if (split / "texts.csv").exists() else []
+    flags += ["--as-published"] if row.as_published else []
+    return dedup("train", *flags, "--config", config, "--out", work / name, cwd=work)
+
+
+def queue_ap(shared: Path, model: Path) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        dedup("run", questions(shared, "quora"), "--model", model, cwd=folder)
+        dedup("export", "pairs.csv", "--all", cwd=folder)
+        return score(shared, "quora", "pairs.csv", cwd=folder)["queue_ap"]
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("work", type=lambda path: Path(path).resolve(), help="a scratch folder")
+    arguments.add_argument("rows", nargs="+", choices=ROWS)
+    arguments.add_argument("--dev-only", action="store_true", help="leave the test pairs unseen")
+    args = arguments.parse_args()
+    if not (args.work / "splits/medium/test.csv").exists():
+        write_splits(args.shared, args.work / "splits")
+
+    print_row("row", "best epoch", "threshold", "dev accuracy", "test accuracy", "quora queue_ap")
+    for name in args.rows:
+        row, model, trained = ROWS[name], args.work / name, train(name, args.work)
+        cells = [name, "{best_epoch} of {epochs}".format(**trained), f"{trained['threshold']:.2f}"]
+        cells.append(f"{100 * trained['dev_accuracy']:.2f}")
+        if not args.dev_only:
+            test = args.work / "splits" / row.split / "test.csv"
+            tested = dedup("evaluate", "--model", model, "--pairs", test, cwd=args.work)
+            cells.append(f"{100 * tested['accuracy']:.2f}")
+            cells.append(queue_ap(args.shared, model) if row.runs_the_job else "")
+        print_row(*cells)
+
+
+if __name__ == "__main__":
+    main()

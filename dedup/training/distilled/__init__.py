@@ -1,0 +1,1 @@
+"""The recipes behind the shipped models: a tower copies a teacher, and a classifier follows."""

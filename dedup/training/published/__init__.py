@@ -1,0 +1,1 @@
+"""The recipes of the published models, which learn from labelled pairs alone."""

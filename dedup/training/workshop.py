@@ -1,0 +1,43 @@
+"""The folder in which a training keeps its finished steps, so that none is done twice."""
+
+from collections.abc import Callable, Iterable
+from hashlib import sha256
+from os import getpid
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import torch
+
+Result = TypeVar("Result")
+
+
+class Workshop:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def place(self, step: str, inputs: Iterable[object]) -> Path:
+        """A file's name follows from all that went into it, so a stale one is never taken up."""
+        digest = sha256("\n".join(map(str, inputs)).encode()).hexdigest()
+        return self.folder / f"{step}-{digest[:16]}.pt"
+
+    def once(self, step: str, inputs: Iterable[object], work: Callable[[], Result]) -> Result:
+        path = self.place(step, inputs)
+        if (result := recall(path)) is None:
+            keep(result := work(), path)
+        return cast(Result, result)
+
+
+def keep(state: object, path: Path) -> None:
+    partial = path.with_suffix(f".{getpid()}.partial")
+    try:
+        with partial.open("wb") as stream:
+            torch.save(state, stream)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def recall(path: Path) -> Any:
+    """Tensors, numbers and text only: nothing in the file can run as code."""
+    return torch.load(path, map_location="cpu", weights_only=True) if path.exists() else None
