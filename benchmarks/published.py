@@ -23,8 +23,8 @@ class Row(NamedTuple):
 EARLY_STOP = {"patience": 2}
 BRIEF = {"epochs": 3}
 ROWS = {
-    "cnn": Row("multi-input-cnn", "full", {}),
-    "mc-blstm": Row("mc-blstm", "thesis", EARLY_STOP),
+    "cnn": Row("multi-input-cnn", "full", BRIEF),
+    "mc-blstm": Row("mc-blstm", "thesis", {"epochs": 2}),
     "mc-blstm-published": Row("mc-blstm", "thesis", EARLY_STOP, True),
     "no-tags-published": Row("mc-blstm", "thesis", EARLY_STOP | {"channels": []}, True),
     "untied-published": Row("mc-blstm", "thesis", EARLY_STOP | {"tied": False}, True),
@@ -73,7 +73,11 @@ def main() -> None:
     print_row("row", "best epoch", "threshold", "dev accuracy", "test accuracy", "quora queue_ap")
     for name in args.rows:
         row, model, trained = ROWS[name], args.work / name, train(name, args.work)
-        cells = [name, "{best_epoch} of {epochs}".format(**trained), f"{trained['threshold']:.2f}"]
+        cells = [
+            name,
+            "{best_epoch} of {epochs}".format(**trained),
+            f"{trained['dev_threshold']:.2f}",
+        ]
         cells.append(f"{100 * trained['dev_accuracy']:.2f}")
         if not args.dev_only:
             test = args.work / "splits" / row.split / "test.csv"

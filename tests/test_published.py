@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from dedup.models import load_model
+from dedup.models.published.wording import sketch, word_cosine
 from dedup.records import Text
 from dedup.text import channels
 from dedup.training import recipes
@@ -109,7 +110,8 @@ def test_a_recipe_learns_is_saved_whole_and_serves_the_job(
     asked = ["how do i sell a redcat", "can you paint the bigmap", "best way to sell my redcat"]
     lite.add(*({"id": 100 + number, "title": title} for number, title in enumerate(asked)))
     lite.run("--model", "model")
-    assert max((s, old) for (new, old), s in lite.pairs().items() if new == 102)[1] == 100
+    scores = {old: score for (new, old), score in lite.pairs().items() if new == 102}
+    assert scores.pop(100) > max(scores.values(), default=0)
 
 
 @pytest.mark.parametrize("recipe", ["blstm", "multi-input-cnn"])
@@ -141,10 +143,33 @@ def test_the_published_lstm_learns_but_cannot_serve_the_job(tied, lite):
 
 
 def test_the_published_cnn_serves_the_job(lite):
-    assert facts(*command("multi-input-cnn", "--as-published"))["threshold"] == 0.5
+    assert facts(*command("multi-input-cnn", "--as-published"))["dev_threshold"] == 0.5
     assert lite.run("--model", "model")["pairs_scored"] > 0
     shifts = load_model("model").network.shifts
     assert 0 <= shifts.min() < shifts.max() <= 1
+
+
+def test_the_job_score_leans_on_exact_words():
+    for name in ("pairs.csv", "dev.csv"):
+        rows = [
+            {"text1": f"a{n} b{n} c{n}", "text2": f"a{n} {'dbb'[n % 3]}{n}", "label": n % 3 > 0}
+            for n in range(300)
+        ]
+        write_csv(name, rows)
+    dedup(*command("blstm", epochs=1, learning_rate=1e-6))  # so the network knows nothing
+    model = load_model("model")
+    texts = ["red new cat", "red cat", "red map"]
+    asked, same, other = np.split(model.encode(list(map(Text, texts)), model.prior), 3)
+    assert model.score(asked, same) > model.threshold > model.score(asked, other)
+    assert model.classify(asked, same) == pytest.approx(model.classify(asked, other), abs=0.1)
+
+
+def test_a_sketch_keeps_the_cosine_of_the_words():
+    torch.manual_seed(0)
+    rarity, one = torch.rand(50_000) + 1, torch.randint(1, 50_000, (500, 8))
+    other = one.where(torch.rand(500, 8) < torch.rand(500, 1), torch.randint(50_000, (500, 8)))
+    sketched = (sketch(one, rarity) * sketch(other, rarity)).sum(1)
+    assert (sketched - word_cosine(one, other, rarity)).abs().mean() < 0.05
 
 
 def test_a_stopped_training_ends_where_an_undisturbed_one_does(monkeypatch):
@@ -180,7 +205,7 @@ def test_training_stops_early_and_keeps_its_best_epoch(monkeypatch):
     trained = facts(*command("blstm", epochs=9, patience=2))
     assert (trained["epochs"], trained["best_epoch"]) == (4, 2)
     model = load_model("model")
-    assert model.threshold == 0.4
+    assert model.classifying_threshold == 0.4
     assert [torch.equal(model.network.head[0].weight, head) for head in heads] == [0, 1, 0, 0]
 
 

@@ -83,8 +83,8 @@ def train(
     lines = [f"Wrote {out}."]
     if "curve" in facts:
         lines.append(
-            "Epoch {best_epoch} of {epochs} was the best: accuracy {dev_accuracy:.2%} on dev, at "
-            "the threshold {threshold}. The learning curve is in {curve}.".format(**facts)
+            "Epoch {best_epoch} of {epochs} was the best: accuracy {dev_accuracy:.2%} on dev. "
+            "The learning curve is in {curve}.".format(**facts)
         )
     use = "run SOURCE" if facts["can_rank"] else "evaluate --pairs FILE"
     call.answer(facts, *lines, f"Next: dedup {use} --model {out}")
@@ -105,7 +105,7 @@ def evaluate(
     from dedup.training.evaluation import evaluate_pairs
 
     loaded = load_model(match.model or DEFAULT_MODEL, match.device)
-    result = evaluate_pairs(loaded, pairs, match.threshold or loaded.threshold)
+    result = evaluate_pairs(loaded, pairs, threshold or loaded.classifying_threshold)
     call.answer(asdict(result), *_describe(result))
 
 

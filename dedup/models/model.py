@@ -59,6 +59,14 @@ class Model(nn.Module, ABC):
     def score(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
         """For each pair of records, how likely it is that they ask the same, from 0 to 1."""
 
+    def classify(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+        """As `score`, for pairs that come from a labelled file and not from a search."""
+        return self.score(these, those)
+
+    @property
+    def classifying_threshold(self) -> float:
+        return self.threshold
+
     @property
     def can_rank(self) -> bool:
         """Whether the order of a question's candidates depends on that question."""

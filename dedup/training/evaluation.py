@@ -1,4 +1,4 @@
-"""Score labelled pairs as the job would, and say how well the model did."""
+"""Score labelled pairs, and say how well the model did."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,7 +62,7 @@ def score_pairs(model: Model, pairs: pd.DataFrame) -> np.ndarray:
         for start in range(0, len(pairs), PAIRS_AT_ONCE):
             some = pairs.iloc[start : start + PAIRS_AT_ONCE]
             sides = (list(map(Text, some[side])) for side in ("one", "other"))
-            scores.append(model.score(*(model.encode(side, lexicon) for side in sides)))
+            scores.append(model.classify(*(model.encode(side, lexicon) for side in sides)))
             bar.update(len(some))
     return np.concatenate(scores)
 

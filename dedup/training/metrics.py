@@ -1,5 +1,6 @@
 """How well scores agree with labels. A pair is flagged when its score reaches the threshold."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +24,16 @@ def accuracy(scores: np.ndarray, labels: np.ndarray, threshold: float) -> float:
 
 
 def best_threshold(scores: np.ndarray, labels: np.ndarray) -> float:
-    """The one that gives the best accuracy; of equals, the nearest to a half."""
-    return float(max(THRESHOLDS, key=lambda t: (accuracy(scores, labels, t), -abs(t - 0.5))))
+    return _best(lambda threshold: accuracy(scores, labels, threshold))
+
+
+def best_f1_threshold(scores: np.ndarray, labels: np.ndarray) -> float:
+    return _best(lambda threshold: precision_recall_f1(scores, labels, threshold)[2])
+
+
+def _best(merit: Callable[[float], float]) -> float:
+    """Of equally good thresholds, the nearest to a half."""
+    return float(max(THRESHOLDS, key=lambda threshold: (merit(threshold), -abs(threshold - 0.5))))
 
 
 def precision_recall_f1(

@@ -67,7 +67,7 @@ def train(order: Order, config: TrainConfig, device: str) -> dict[str, object]:
         "epochs": len(curve),
         "best_epoch": best.epoch,
         "dev_accuracy": best.dev_accuracy,
-        "threshold": best.threshold,
+        "dev_threshold": best.threshold,
         "curve": out / CURVE,
     }
 

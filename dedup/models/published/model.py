@@ -1,16 +1,18 @@
 """A published network, as the job uses it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from dedup.models.model import Blueprint, Model, Part
 from dedup.models.published.multi_input_cnn import MultiInputCnn
 from dedup.models.published.network import Described, PairNetwork
 from dedup.models.published.reader import Reader, Vocabulary
 from dedup.models.published.siamese_lstm import ComparingLstm, ConcatenatingLstm
+from dedup.models.published.wording import sketch, word_cosine
 from dedup.records import Text
 from dedup.text.boilerplate import without_boilerplate
 from dedup.text.lexicon import Lexicon
@@ -25,12 +27,27 @@ AT_ONCE = 512
 SHORT_TITLE = 4  # words
 
 
+class Reranking(NamedTuple):
+    """The weights that make a score of a pair's evidence. By default, the network's own."""
+
+    network: float = 1
+    words: float = 0
+    bias: float = 0
+
+    def score(self, evidence: np.ndarray) -> np.ndarray:
+        logits = self.network * evidence[:, 0] + self.words * evidence[:, 1] + self.bias
+        return torch.from_numpy(logits).sigmoid().numpy()
+
+
 class PublishedBlueprint(Blueprint):
     network: Part
+    classifying_threshold: float = 0.5
+    reranking: Reranking = Reranking()
 
 
 class PublishedModel(Model):
     family = "published"
+    blueprint: PublishedBlueprint
 
     def __init__(
         self, blueprint: PublishedBlueprint, vocabulary: Vocabulary, prior: Lexicon
@@ -56,6 +73,10 @@ class PublishedModel(Model):
     def can_rank(self) -> bool:
         return self.network.can_rank
 
+    @property
+    def classifying_threshold(self) -> float:
+        return self.blueprint.classifying_threshold
+
     @torch.inference_mode()
     def encode(self, texts: Sequence[Text], lexicon: Lexicon) -> np.ndarray:
         sheet = self.reader.read([_gist(text, lexicon) for text in texts])
@@ -68,20 +89,38 @@ class PublishedModel(Model):
 
     @torch.inference_mode()
     def vectors(self, records: np.ndarray) -> np.ndarray:
-        parts = (self._described(records[rows]).features for rows in _batches(len(records) or 1))
-        return np.concatenate([self.network.vectors(part).cpu().numpy() for part in parts])
+        """The tower's vector and a sketch of the exact words, since a tower blurs rare ones."""
+        parts = []
+        for rows in _batches(len(records) or 1):
+            words, features = self._described(records[rows])
+            halves = self.network.vectors(features), sketch(words, self.network.rarity)
+            parts.append(functional.normalize(torch.cat(halves, dim=1)).cpu().numpy())
+        return np.concatenate(parts)
+
+    def score(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+        return self.blueprint.reranking.score(self.evidence(these, those))
+
+    def classify(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+        return Reranking().score(self.evidence(these, those))
 
     @torch.inference_mode()
-    def score(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
-        scores = np.empty(len(these), np.float32)
-        for rows in _batches(len(these)):
-            sides = self._described(these[rows]), self._described(those[rows])
-            scores[rows] = self.network.compare(*sides).sigmoid().cpu().numpy()
-        return scores
+    def evidence(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+        """For each pair, the network's logit and the cosine of the exact words."""
+        found = np.empty((len(these), 2), np.float32)
+        # Pairs of like length share a batch, which is then cut to that length.
+        lengths = (np.count_nonzero(side["words"], axis=1) for side in (these, those))
+        longer = np.maximum(*lengths).clip(min=1)
+        order = longer.argsort(kind="stable")
+        for batch in _batches(len(these)):
+            rows = order[batch]
+            one, other = (self._described(side[rows], longer[rows[-1]]) for side in (these, those))
+            cosines = word_cosine(one.words, other.words, self.network.rarity)
+            found[rows] = torch.stack([self.network.compare(one, other), cosines], 1).cpu().numpy()
+        return found
 
-    def _described(self, records: np.ndarray) -> Described:
+    def _described(self, records: np.ndarray, length: int | None = None) -> Described:
         features = self.network.unpack(self._tensor(records["features"]))
-        return Described(self._tensor(records["words"]).long(), features)
+        return Described(self._tensor(records["words"][:, :length]).long(), features)
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values.copy()).to(self.device)

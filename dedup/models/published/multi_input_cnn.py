@@ -8,8 +8,9 @@ from torch import nn
 from torch.nn import functional
 
 from dedup.models.published.convolutions import CHUNKS, Chunking, PooledConvolutions, direction
-from dedup.models.published.network import Described, PairNetwork, is_lacking
+from dedup.models.published.network import Described, PairNetwork
 from dedup.models.published.reader import BLANK, Vocabulary
+from dedup.models.published.wording import is_lacking, tf_idf
 from dedup.models.tokens import Tokens
 
 KEYWORDS = 3
@@ -50,7 +51,7 @@ class MultiInputCnn(PairNetwork):
 
     def describe(self, sheet: torch.Tensor) -> torch.Tensor:
         words = sheet[..., 0]
-        weights, places = self.tf_idf(words).sort(descending=True, stable=True)
+        weights, places = tf_idf(words, self.rarity).sort(descending=True, stable=True)
         keywords = _chosen(words.gather(1, places[:, :KEYWORDS]), weights[:, :KEYWORDS] > 0)
         features = [
             self.all_words(self.embedding, _chosen(words, words != BLANK)),

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from dedup.models.published.reader import BLANK, Vocabulary
+from dedup.models.published.reader import Vocabulary
 
 
 class Described(NamedTuple):
@@ -64,14 +64,3 @@ class PairNetwork(nn.Module, ABC):
 
     def unpack(self, stored: torch.Tensor) -> torch.Tensor:
         return stored.float()
-
-    def tf_idf(self, words: torch.Tensor) -> torch.Tensor:
-        """Each word's weight in its text, given at its first place alone."""
-        same = words[:, :, None] == words[:, None, :]
-        is_first = ~same.tril(-1).any(2) & (words != BLANK)
-        return self.rarity[words] * same.sum(2) * is_first
-
-
-def is_lacking(words: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    """Which of each text's words its counterpart does not have."""
-    return (words[:, :, None] != other[:, None, :]).all(2) & (words != BLANK)

@@ -5,8 +5,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from dedup.models.published.network import Described, PairNetwork, is_lacking
+from dedup.models.published.network import Described, PairNetwork
 from dedup.models.published.reader import BLANK, Vocabulary
+from dedup.models.published.wording import is_lacking, tf_idf, word_cosine
 from dedup.models.recurrent import Channel, Lstm
 
 CHANNEL_WIDTH = 30
@@ -113,14 +114,12 @@ class ComparingLstm(_Towers):
 
     def _wording(self, one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
         """A tower blurs rare words, and two questions often differ in nothing else."""
-        weights, lacks = [], []
+        lacks = []
         for words, counterpart in ((one, other), (other, one)):
-            weights.append(self.tf_idf(words))
-            lacked = weights[-1] * is_lacking(words, counterpart)
-            share = lacked.sum(1) / weights[-1].sum(1).clamp(min=1)
+            weights = tf_idf(words, self.rarity)
+            lacked = weights * is_lacking(words, counterpart)
+            share = lacked.sum(1) / weights.sum(1).clamp(min=1)
             amounts = torch.stack([lacked.amax(1), lacked.sum(1) / 2]) / TYPICAL_RARITY
             lacks.append(torch.cat([share[None], amounts.tanh()]).T)
-        mine, theirs = map(functional.normalize, weights)
-        same = one[:, :, None] == other[:, None, :]
-        cosine = (mine[:, :, None] * same * theirs[:, None, :]).sum((1, 2))
+        cosine = word_cosine(one, other, self.rarity)
         return torch.cat([cosine[:, None], torch.minimum(*lacks), torch.maximum(*lacks)], dim=1)

@@ -78,12 +78,7 @@ class Trainer:
             number, loss = len(self.curve) + 1, done.total_loss / done.batches
             self.curve.append(epoch := Epoch(number, rate, loss, *self._judge(dev), done.seconds))
             if best_epoch(self.curve) is epoch:
-                weights = self.network.named_parameters()
-                changing = [
-                    *(w for w in weights if w[1].requires_grad),
-                    *self.network.named_buffers(),
-                ]
-                self.best = {name: values.detach().clone() for name, values in changing}
+                self.best = self._snapshot()
             self._save()
             log.info(
                 "Epoch %d: loss %.4f; on dev, loss %.4f and accuracy %.2f%%. At most %s to go.",
@@ -98,9 +93,8 @@ class Trainer:
         for optimiser in self.optimisers:
             optimiser.param_groups[0]["lr"] = rate
         rng = np.random.default_rng([self.settings.seed, len(self.curve)])
-        batches = torch.from_numpy(rng.permutation(len(train.pairs))).split(
-            self.settings.batch_size
-        )
+        order = torch.from_numpy(rng.permutation(len(train.pairs)))
+        batches = order.split(self.settings.batch_size)
         seeds = rng.integers(2**32, size=len(batches)).tolist()
         at, saved = self.position, time.monotonic()
         started = saved - at.seconds
@@ -141,6 +135,11 @@ class Trainer:
         threshold = 0.5 if self.settings.as_published else metrics.best_threshold(scores, labels)
         accuracy = metrics.accuracy(scores, labels, threshold)
         return metrics.log_loss(scores, labels), accuracy, threshold
+
+    def _snapshot(self) -> dict[str, torch.Tensor]:
+        """All but the frozen tables, which are large."""
+        frozen = {name for name, w in self.network.named_parameters() if not w.requires_grad}
+        return {k: v.clone() for k, v in self.network.state_dict().items() if k not in frozen}
 
     def _save(self) -> None:
         states = [part.state_dict() for part in (self.network, self.scaler, *self.optimisers)]

@@ -13,6 +13,7 @@ from dedup.training.data import learn_prior
 from dedup.training.published.curve import Epoch, best_epoch
 from dedup.training.published.embeddings import embed
 from dedup.training.published.fitting import Examples, Trainer
+from dedup.training.published.rehearsal import rehearse
 from dedup.training.published.sentences import label_all, split_all
 from dedup.training.published.settings import Settings
 from dedup.training.workshop import Workshop
@@ -53,7 +54,9 @@ def train_published(
     checkpoint = workshop.place("network", [essence, *digests])
 
     curve = Trainer(model.to(device).network, settings, checkpoint).fit(*examples)
-    blueprint.threshold = best_epoch(curve).threshold
+    blueprint.classifying_threshold = best_epoch(curve).threshold
+    if model.eval().can_rank:
+        rehearse(model, train, dev)
     return model, curve
 
 

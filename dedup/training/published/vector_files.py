@@ -1,6 +1,7 @@
 """Read word vectors as GloVe and word2vec write them."""
 
 import gzip
+import re
 from collections.abc import Container, Iterator
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from dedup.text.words import ALPHANUMERIC
 from dedup.training.published.word_vectors import KINDS, WordVectors
 
 COMMONEST = 100_000  # of a file's words are kept for forums that the model has yet to meet
+SEPARATOR = re.compile(r"[ \t\r\n]")
 ADVICE = "Give a whole GloVe or word2vec file, as text or binary."
 
 
@@ -56,16 +58,17 @@ def _vector(cells: list[str], size: int) -> np.ndarray | None:
 def _text(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     size = missing = 0
     for number, line in enumerate(read_lines(path), 1):
-        if not (cells := line.split()):
+        # A word may hold any other kind of space, as some of GloVe's do.
+        if not (cells := list(filter(None, SEPARATOR.split(line)))):
             continue
         if not size and _is_header(cells):
             missing, size = map(int, cells)
             continue
         size = size or len(cells) - 1
-        if (vector := _vector(cells, size)) is None:
+        if len(cells) != size + 1 or (vector := _vector(cells, size)) is None:
             raise InputError(f"{path}, line {number} is not a word and its numbers. {ADVICE}")
         missing -= 1
-        yield " ".join(cells[:-size]), vector  # some of GloVe's words hold spaces
+        yield cells[0], vector
     if missing > 0:
         raise InputError(f"{path} ends {missing:,} words early. {ADVICE}")
 

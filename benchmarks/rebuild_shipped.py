@@ -1,4 +1,4 @@
-"""Rebuild the shipped model: rebuild_cnn.py DATA OUT
+"""Rebuild a shipped model: rebuild_shipped.py cnn|blstm DATA OUT
 
 DATA holds quora-pairs/ and titles/, as docs/model-card.md describes. The script chooses the
 training rows, writes them beside OUT, and hands them to `dedup train`.
@@ -10,6 +10,8 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+
+RECIPES = {"cnn": "cnn", "blstm": "distilled-blstm"}
 
 
 def read(path: Path, quoting: int) -> pd.DataFrame:
@@ -36,11 +38,11 @@ def prepare(data: Path, folder: Path) -> list[str]:
 
 
 def main() -> None:
-    if len(sys.argv) != 3:
+    if len(sys.argv) != 4 or sys.argv[1] not in RECIPES:
         sys.exit(__doc__)
-    data, out = map(Path, sys.argv[1:])
+    recipe, data, out = RECIPES[sys.argv[1]], *map(Path, sys.argv[2:])
     inputs = prepare(data, out.with_name(f"{out.name}.inputs"))
-    train = [sys.executable, "-m", "dedup", "train", "--recipe", "cnn", "--out", str(out)]
+    train = [sys.executable, "-m", "dedup", "train", "--recipe", recipe, "--out", str(out)]
     sys.exit(subprocess.call([*train, *inputs]))
 
 
