@@ -20,17 +20,17 @@ class Row(NamedTuple):
     runs_the_job: bool = False
 
 
-EARLY_STOP = {"patience": 2}
-BRIEF = {"epochs": 3}
+BRIEF, HALF = {"epochs": 3}, {"epochs": 5}
 ROWS = {
     "cnn": Row("multi-input-cnn", "full", BRIEF),
     "mc-blstm": Row("mc-blstm", "thesis", {"epochs": 2}),
-    "mc-blstm-published": Row("mc-blstm", "thesis", EARLY_STOP, True),
-    "no-tags-published": Row("mc-blstm", "thesis", EARLY_STOP | {"channels": []}, True),
-    "untied-published": Row("mc-blstm", "thesis", EARLY_STOP | {"tied": False}, True),
-    "tuned-published": Row("mc-blstm", "thesis", EARLY_STOP | {"tune_vectors": True}, True),
-    "lstm-published": Row("lstm", "thesis", EARLY_STOP, True),
-    "blstm-published": Row("blstm", "thesis", EARLY_STOP, True),
+    "mc-blstm-published": Row("mc-blstm", "thesis", {}, True),
+    "lstm-published": Row("lstm", "thesis", HALF, True),
+    "blstm-published": Row("blstm", "thesis", HALF, True),
+    "no-tags": Row("mc-blstm", "thesis", BRIEF | {"channels": []}, True),
+    "untied": Row("mc-blstm", "thesis", BRIEF | {"tied": False}, True),
+    "tuned-vectors": Row("mc-blstm", "thesis", BRIEF | {"tune_vectors": True}, True),
+    "stop-words-kept": Row("mc-blstm", "thesis", {"epochs": 2, "remove_stop_words": False}, True),
     "small-word2vec": Row("multi-input-cnn", "small", BRIEF, runs_the_job=True),
     "small-fasttext": Row("multi-input-cnn", "small", BRIEF | {"vectors": "fasttext"}),
     "small-doc2vec": Row("multi-input-cnn", "small", BRIEF | {"vectors": "doc2vec"}),

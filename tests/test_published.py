@@ -213,7 +213,7 @@ def test_the_rate_falls_after_each_second_epoch_without_a_better_loss():
     losses = [0.5, 0.4, 0.45, 0.41, 0.3, 0.35, 0.36]
     curve = [Epoch(n, 0, 0, loss, 1 - loss, 0.5, 0) for n, loss in enumerate(losses, 1)]
     rates = [next_rate(curve[:done], 1, 2) for done in range(8)]
-    assert rates == pytest.approx([1, 1, 1, 1, 0.1, 0.1, 0.1, 0.01])
+    assert rates == pytest.approx([1, 1, 1, 1, 0.1, 0.1, 0.01, 0.01])
     assert best_epoch(curve).epoch == 5
     assert has_stalled(curve, 2)
     assert not has_stalled(curve, 3)

@@ -113,7 +113,7 @@ class _Recurrence(torch.autograd.Function):
         to_content.mul_(2 * write)
         to_show.mul_(squashed)
 
-        earlier_states = torch.zeros_like(states)
+        earlier_states, transposed = torch.zeros_like(states), weights.mT.contiguous()
         for now, before in reversed(steps):
             to_cell = to_cells[:, now].addcmul_(to_states[:, now], state_by_cell[:, now])
             to_gates[:, now].unflatten(2, (GATES, -1))[:, :, :-1].mul_(to_cell[:, :, None])
@@ -121,7 +121,7 @@ class _Recurrence(torch.autograd.Function):
             to_keep[:, now].mul_(cells[:, before] if before else 0)
             if before:
                 to_cells[:, before] = to_cell * keep[:, now]
-                to_states[:, before].baddbmm_(to_gates[:, now], weights.mT)
+                to_states[:, before].baddbmm_(to_gates[:, now], transposed)
                 earlier_states[:, now] = states[:, before]
         return to_gates, earlier_states.mT @ to_gates, None
 

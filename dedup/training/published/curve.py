@@ -31,12 +31,10 @@ def has_stalled(curve: Sequence[Epoch], patience: int) -> bool:
 
 
 def next_rate(curve: Sequence[Epoch], first_rate: float, decay_after: int | None) -> float:
-    """The rate falls each time that `decay_after` epochs have brought no better loss."""
-    setbacks = sum(
-        epoch.dev_loss >= min(earlier.dev_loss for earlier in curve[:number])
-        for number, epoch in enumerate(curve[1:], 1)
-    )
-    return first_rate * DECAY ** (setbacks // decay_after) if decay_after else first_rate
+    """At every so many epochs, the rate falls if that epoch brought no better loss."""
+    losses = [epoch.dev_loss for epoch in curve]
+    checked = range(decay_after - 1, len(losses), decay_after) if decay_after else ()
+    return first_rate * DECAY ** sum(losses[n] >= min(losses[:n]) for n in checked if n)
 
 
 def write_curve(curve: Sequence[Epoch], path: Path) -> None:

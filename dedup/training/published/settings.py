@@ -123,7 +123,10 @@ RECIPES: dict[str, Settings] = {
 def choose_settings(recipe: str, config: TrainConfig, as_published: bool) -> Settings:
     settings = RECIPES[recipe]
     if as_published:
-        settings = replace(settings, as_published=True, similarity_weight=0)
+        is_lstm = isinstance(settings, LstmSettings)
+        settings = replace(
+            settings, as_published=True, similarity_weight=0, remove_stop_words=is_lstm
+        )
     given = config.model_dump(include={f.name for f in fields(settings)}, exclude_none=True)
     if isinstance(settings, CnnSettings):
         given.pop("channels", None)
