@@ -47,6 +47,21 @@ def connected(links: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {end: groups.find(end) for end in ends}
 
 
+def undecided(pairs: Iterable[Pair], verdicts: Verdicts) -> list[Pair]:
+    """The pairs on which the verdicts say nothing, even by implication.
+
+    Confirmed pairs make groups of one question. Within a group, and between two groups that a
+    rejection parts, there is nothing left to ask.
+    """
+    group = connected(link for link, is_duplicate in verdicts.items() if is_duplicate)
+
+    def between_groups(one: str, other: str) -> Link:
+        return Link.between(group.get(one, one), group.get(other, other))
+
+    settled = {between_groups(*link) for link in verdicts}
+    return [pair for pair in pairs if between_groups(*pair[:2]) not in settled]
+
+
 def form_groups(pairs: Sequence[Pair], verdicts: Verdicts, threshold: float) -> list[Members]:
     """Groups of two or more questions, with each member's strongest tie to another.
 

@@ -202,3 +202,24 @@ def test_the_report_marks_differences_and_keeps_text_as_text(lite):
     assert "computer <mark>screen</mark>" in page
     assert "&lt;script&gt;" in page
     assert not [sign for sign in ("<script", "src=", "<link") if sign in page]
+
+
+@pytest.mark.parametrize("verdict", ["yes", "no"])
+def test_the_queue_leaves_out_what_verdicts_imply(lite, verdict):
+    lite.add(reworded(7, id=40), reworded(7, id=41, title=example(7)["title"] + " Thanks"))
+    lite.run()
+    before = set(lite.queue())
+    triangle = {(40, 7), (41, 7), (41, 40)}
+    assert triangle <= before
+    lite.judge({(40, 7): "yes", (41, 7): verdict})
+    assert set(lite.queue()) == before - triangle
+    assert lite.run()["flagged"] == len(before) - 3
+    lite.judge({(40, 7): "undo"})
+    assert set(lite.queue()) == before - {(41, 7)}
+
+
+def test_two_rejections_imply_nothing(lite):
+    lite.add(reworded(7, id=40), reworded(7, id=41, title=example(7)["title"] + " Thanks"))
+    lite.run()
+    lite.judge({(40, 7): "no", (41, 7): "no"})
+    assert (41, 40) in lite.queue()

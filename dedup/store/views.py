@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from dedup.clusters import undecided
 from dedup.records import Link, Pair, age_order
 from dedup.store import bulk, verdicts
 from dedup.store.tables import clusters, pairs, questions
@@ -54,9 +55,7 @@ def dated(db: sa.Connection, links: Set[Link], since: datetime | None) -> list[t
 
 def queue(db: sa.Connection, threshold: float, since: datetime | None = None) -> list[Pair]:
     """The flagged pairs that await a verdict."""
-    decided = verdicts.load(db)
-    flagged = ranked_pairs(db, threshold, since)
-    return [pair for pair in flagged if Link.between(*pair[:2]) not in decided]
+    return undecided(ranked_pairs(db, threshold, since), verdicts.load_binding(db))
 
 
 def best_scores(db: sa.Connection) -> list[float]:
