@@ -4,7 +4,7 @@ It gives the results of torch.nn.LSTM in a third of the time on a CPU, because i
 distinct word's part in the gates only once, and spends nothing on padding.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -48,7 +48,7 @@ class Lstm(nn.Module):
 
         inputs = inputs.unflatten(0, places.shape).float()
         with torch.autocast(inputs.device.type, enabled=False):
-            states = _Recurrence.apply(inputs, self.recurrence, texts_at_step).flatten(0, 1)
+            states = _recur(inputs, self.recurrence, texts_at_step).flatten(0, 1)
         by_token = places.argsort(dim=1) + sides * places.shape[1]
         return states.index_select(0, by_token.T.flatten()).view(-1, self.directions, self.units)
 
@@ -58,7 +58,7 @@ class Lstm(nn.Module):
         texts, ends = lengths.nonzero()[:, 0], lengths.cumsum(0)
         tokens = torch.stack([ends - 1, ends - lengths][: self.directions], dim=1)[texts]
         rows = tokens * self.directions + torch.arange(self.directions, device=lengths.device)
-        last = states.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape).sum(1)
+        last = states.flatten(0, 1)[rows].sum(1)
         return last.new_zeros(len(lengths), self.units).index_copy(0, texts, last)
 
     def _timetable(self, lengths: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
@@ -124,6 +124,9 @@ class _Recurrence(torch.autograd.Function):
                 to_states[:, before].baddbmm_(to_gates[:, now], transposed)
                 earlier_states[:, now] = states[:, before]
         return to_gates, earlier_states.mT @ to_gates, None
+
+
+_recur: Callable[..., torch.Tensor] = _Recurrence.apply
 
 
 def _steps(counts: Sequence[int]) -> list[tuple[slice, slice | None]]:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -35,7 +36,7 @@ class Order:
     as_published: bool = False
 
 
-def train(order: Order, config: TrainConfig, device: str) -> dict[str, object]:
+def train(order: Order, config: TrainConfig, device: str) -> dict[str, Any]:
     """Write the model, and return what is known of it."""
     out = order.out
     if out.exists() and any(out.iterdir()) and not (out / MANIFEST).exists():
@@ -45,7 +46,7 @@ def train(order: Order, config: TrainConfig, device: str) -> dict[str, object]:
     titles = [title for path in order.texts for title in read_titles(path)]
     pairs = pd.concat(files, ignore_index=True) if files else read_pairs(order.pairs[0])
     require_both_kinds(pairs, "The pairs", FEWEST_OF_EACH, "; a good model takes tens of thousands")
-    facts: dict[str, object] = {"model": out, "recipe": order.recipe, "device": chosen.type}
+    facts: dict[str, Any] = {"model": out, "recipe": order.recipe, "device": chosen.type}
 
     if order.recipe in TOWERS:
         workshop = _open_workshop(out, config)

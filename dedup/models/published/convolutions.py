@@ -1,6 +1,6 @@
 """One input of the multi-input CNN: batch norm, convolutions and three kinds of pooling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import torch
@@ -75,7 +75,7 @@ class PooledConvolutions(nn.Module):
                 best += found.unflatten(0, starts.shape).unbind(1)
             places = torch.stack(best, dim=1).flatten(0, 1)
             is_active = responses.gather(0, places).sign_()
-        return ((sums.gather(0, places) + bias) * is_active).unflatten(0, (-1, len(best)))
+        return ((sums.gather(0, places) + bias) * is_active).view(-1, len(best), len(bias))
 
 
 def _random_bytes(like: torch.Tensor) -> torch.Tensor:
@@ -110,7 +110,7 @@ def _convolve(
     if torch.is_autocast_enabled(words.device.type):
         half = torch.get_autocast_dtype(words.device.type)
         inputs, kernel = inputs.to(half), kernel.to(half)
-    parts = _Products.apply(inputs, kernel, needed.sum(1).tolist()).float()
+    parts = _multiply(inputs, kernel, needed.sum(1).tolist()).float()
     starts = torch.searchsorted(window.contiguous(), windows.ids)
     return functional.embedding_bag(is_needed.cumsum(0)[cells] - 1, parts, starts, mode="sum")
 
@@ -138,3 +138,6 @@ class _Products(torch.autograd.Function):
             torch.mm(to_product, matrices[number].T, out=to_run)
             torch.mm(run.T, to_product, out=to_matrices[number])
         return to_rows, to_matrices, None
+
+
+_multiply: Callable[..., torch.Tensor] = _Products.apply

@@ -5,7 +5,7 @@ import math
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -63,6 +63,7 @@ class Trainer:
         self.optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(dense, rate, fused=True)]
         if table.requires_grad:
             self.optimisers.append(RowAdam(table, rate))
+        self.parts: list[Any] = [network, self.scaler, *self.optimisers]
         self.curve: list[Epoch] = []
         self.position = _Position()
         self.best: dict[str, torch.Tensor] = {}
@@ -142,7 +143,7 @@ class Trainer:
         return {k: v.clone() for k, v in self.network.state_dict().items() if k not in frozen}
 
     def _save(self) -> None:
-        states = [part.state_dict() for part in (self.network, self.scaler, *self.optimisers)]
+        states = [part.state_dict() for part in self.parts]
         curve = list(map(tuple, self.curve))
         keep((curve, asdict(self.position), self.best, states), self.checkpoint)
 
@@ -150,7 +151,6 @@ class Trainer:
         if saved := recall(self.checkpoint):
             curve, position, self.best, states = saved
             self.curve, self.position = [Epoch(*epoch) for epoch in curve], _Position(**position)
-            parts = self.network, self.scaler, *self.optimisers
-            for part, state in zip(parts, states, strict=True):
+            for part, state in zip(self.parts, states, strict=True):
                 part.load_state_dict(state)
             log.info("Resuming after %d epochs and %d batches.", len(curve), self.position.batches)
