@@ -20,26 +20,26 @@ class Row(NamedTuple):
     runs_the_job: bool = False
 
 
-BRIEF, HALF = {"epochs": 3}, {"epochs": 5}
+TWO, THREE, FIVE = ({"epochs": count} for count in (2, 3, 5))
 ROWS = {
-    "cnn": Row("multi-input-cnn", "full", BRIEF),
-    "mc-blstm": Row("mc-blstm", "thesis", {"epochs": 2}),
+    "cnn": Row("multi-input-cnn", "full", THREE),
+    "mc-blstm": Row("mc-blstm", "thesis", TWO),
     "mc-blstm-published": Row("mc-blstm", "thesis", {}, True),
-    "lstm-published": Row("lstm", "thesis", HALF, True),
-    "blstm-published": Row("blstm", "thesis", HALF, True),
-    "no-tags": Row("mc-blstm", "thesis", BRIEF | {"channels": []}, True),
-    "untied": Row("mc-blstm", "thesis", BRIEF | {"tied": False}, True),
-    "tuned-vectors": Row("mc-blstm", "thesis", BRIEF | {"tune_vectors": True}, True),
-    "stop-words-kept": Row("mc-blstm", "thesis", {"epochs": 2, "remove_stop_words": False}, True),
-    "small-word2vec": Row("multi-input-cnn", "small", BRIEF, runs_the_job=True),
-    "small-fasttext": Row("multi-input-cnn", "small", BRIEF | {"vectors": "fasttext"}),
-    "small-doc2vec": Row("multi-input-cnn", "small", BRIEF | {"vectors": "doc2vec"}),
-    "small-tfidf": Row("multi-input-cnn", "small", BRIEF | {"vectors": "word2vec-tfidf"}),
-    "small-no-spelling": Row("multi-input-cnn", "small", BRIEF | {"spelling": False}),
-    "small-positions": Row("multi-input-cnn", "small", BRIEF | {"chunks": "positions"}),
-    "small-published": Row("multi-input-cnn", "small", BRIEF, True),
-    "small-mc-blstm": Row("mc-blstm", "small", BRIEF, runs_the_job=True),
-    "small-no-stop-words": Row("mc-blstm", "small", BRIEF | {"remove_stop_words": True}),
+    "lstm-published": Row("lstm", "thesis", FIVE, True),
+    "blstm-published": Row("blstm", "thesis", FIVE, True),
+    "no-tags": Row("mc-blstm", "thesis", THREE | {"channels": []}, True),
+    "untied": Row("mc-blstm", "thesis", THREE | {"tied": False}, True),
+    "tuned-vectors": Row("mc-blstm", "thesis", {"epochs": 4, "tune_vectors": True}, True),
+    "stop-words-kept": Row("mc-blstm", "thesis", TWO | {"remove_stop_words": False}, True),
+    "small-word2vec": Row("multi-input-cnn", "small", THREE, runs_the_job=True),
+    "small-fasttext": Row("multi-input-cnn", "small", THREE | {"vectors": "fasttext"}),
+    "small-doc2vec": Row("multi-input-cnn", "small", THREE | {"vectors": "doc2vec"}),
+    "small-tfidf": Row("multi-input-cnn", "small", THREE | {"vectors": "word2vec-tfidf"}),
+    "small-no-spelling": Row("multi-input-cnn", "small", THREE | {"spelling": False}),
+    "small-positions": Row("multi-input-cnn", "small", THREE | {"chunks": "positions"}),
+    "small-published": Row("multi-input-cnn", "small", THREE, True),
+    "small-mc-blstm": Row("mc-blstm", "small", THREE, runs_the_job=True),
+    "small-no-stop-words": Row("mc-blstm", "small", THREE | {"remove_stop_words": True}),
 }
 
 
@@ -67,7 +67,7 @@ def main() -> None:
     arguments.add_argument("rows", nargs="+", choices=ROWS)
     arguments.add_argument("--dev-only", action="store_true", help="leave the test pairs unseen")
     args = arguments.parse_args()
-    if not (args.work / "splits/medium/test.csv").exists():
+    if not (args.work / "splits/small/test.csv").exists():
         write_splits(args.shared, args.work / "splits")
 
     print_row("row", "best epoch", "threshold", "dev accuracy", "test accuracy", "quora queue_ap")

@@ -6,7 +6,7 @@ import pandas as pd
 
 SIDES = ["question1", "question2"]
 SHORTEST = 10  # characters; the thesis drops pairs with a shorter question
-SMALL, MEDIUM = 20_000, 60_000  # pairs
+SMALL = 20_000  # pairs
 
 
 def write_splits(shared: Path, folder: Path) -> None:
@@ -22,7 +22,6 @@ def write_splits(shared: Path, folder: Path) -> None:
         "full": wang | texts,
         "thesis": _eighty_ten_ten(everything) | texts,
         "small": wang | {"train": train.head(SMALL), "dev": dev},
-        "medium": wang | {"train": train.head(MEDIUM), "dev": dev},
     }
     for split, tables in splits.items():
         (folder / split).mkdir(parents=True, exist_ok=True)

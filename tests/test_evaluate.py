@@ -15,7 +15,7 @@ UNLIKE = "How do I fix a flat tyre?", "Where can I camp in Norway?"
 
 @pytest.fixture
 def pairs():
-    labelled = [(SAME, 1)] * 3 + [(SAME, 0)] + [(UNLIKE, 0)] * 4 + [(UNLIKE, 1)] * 2
+    labelled = [(SAME, 1)] * 3 + [(SAME, 0.0)] + [(UNLIKE, 0)] * 4 + [(UNLIKE, 1)] * 2
     rows = [{"question1": a, "question2": b, "is_duplicate": y} for (a, b), y in labelled]
     return write_csv("pairs.csv", rows)
 

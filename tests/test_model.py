@@ -18,9 +18,9 @@ TEXTS = [clean(Question("", row["title"], row["body"] or "")) for row in example
 LEXICON = Lexicon.learn(TEXTS)
 
 
-@pytest.fixture(scope="module")
-def model():
-    return load_model("cnn", "cpu")
+@pytest.fixture(scope="module", params=["cnn", "blstm"])
+def model(request):
+    return load_model(request.param, "cpu")
 
 
 def all_scores(model):
@@ -29,8 +29,8 @@ def all_scores(model):
     return model.score(records[rows], records[columns]).reshape(len(TEXTS), -1)
 
 
-def test_the_shipped_model_is_small():
-    assert sum(file.stat().st_size for file in (SHIPPED / "cnn").iterdir()) <= 12_000_000
+def test_the_shipped_models_are_small():
+    assert sum(file.stat().st_size for file in SHIPPED.glob("*/*")) < 20_000_000
 
 
 def test_a_score_lies_between_0_and_1_whatever_the_order(model):
@@ -65,12 +65,13 @@ def test_a_newer_format_is_refused(model):
         load_model("copy")
 
 
-def test_models_and_training_import_without_faiss_or_sql():
-    block = "import sys; sys.modules.update(faiss=None, sqlalchemy=None)"
+def test_models_and_training_import_without_faiss_sql_nltk_or_gensim():
+    block = "import sys; sys.modules.update(faiss=None, sqlalchemy=None, nltk=None, gensim=None)"
     command = [sys.executable, "-c", f"{block}; import dedup.training.recipes"]
     assert subprocess.run(command, check=False).returncode == 0
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 def test_cuda_scores_as_the_cpu_does(model):
-    np.testing.assert_allclose(all_scores(load_model("cnn", "cuda")), all_scores(model), atol=0.01)
+    on_cuda = load_model(model.name, "cuda")
+    np.testing.assert_allclose(all_scores(on_cuda), all_scores(model), atol=0.01)

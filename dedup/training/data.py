@@ -7,7 +7,7 @@ import pandas as pd
 
 from dedup.clusters import connected
 from dedup.errors import InputError
-from dedup.files import Table
+from dedup.files import Table, as_id
 from dedup.records import Text
 from dedup.review.sheet import MEANINGS
 from dedup.text.lexicon import Lexicon
@@ -29,7 +29,7 @@ def read_pairs(path: Path) -> pd.DataFrame:
     label = next(name for name in LABEL_COLUMNS if name in table.columns)
     rows = []
     for line, cells in table.rows(*sides, label):
-        word = cells.get(label, "").strip()
+        word = as_id(cells.get(label, ""))  # pandas may write 1 as 1.0
         if (meaning := MEANINGS.get(word.lower())) is None:
             raise InputError(f"{path}, line {line}: {word[:40]!r} is no label. Write 1 or 0.")
         texts = [" ".join(cells.get(side, "").split()) for side in sides]
