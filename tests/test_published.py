@@ -194,6 +194,14 @@ def test_a_stopped_training_ends_where_an_undisturbed_one_does(monkeypatch):
     assert load_model("model").fingerprint != load_model("undisturbed").fingerprint
 
 
+def test_a_damaged_checkpoint_is_named():
+    train = command("lstm", epochs=1)
+    dedup(*train)
+    (checkpoint,) = Path("model.work").glob("network-*")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
+    assert f"{checkpoint.name}. Delete it" in refusal(*train)
+
+
 def test_training_stops_early_and_keeps_its_best_epoch(monkeypatch):
     accuracies, heads = iter([0.6, 0.8, 0.7, 0.8, 0.9]), []
 

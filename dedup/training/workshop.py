@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterable
 from hashlib import sha256
 from os import getpid
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import torch
+
+from dedup.errors import DedupError, InputError
 
 Result = TypeVar("Result")
 
@@ -34,10 +37,17 @@ def keep(state: object, path: Path) -> None:
         with partial.open("wb") as stream:
             torch.save(state, stream)
         partial.replace(path)
+    except RuntimeError:  # how torch reports a write that failed
+        raise DedupError(f"Cannot write {path}. Make room, or set train.work_folder.") from None
     finally:
         partial.unlink(missing_ok=True)
 
 
 def recall(path: Path) -> Any:
     """Tensors, numbers and text only: nothing in the file can run as code."""
-    return torch.load(path, map_location="cpu", weights_only=True) if path.exists() else None
+    if not path.exists():
+        return None
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (RuntimeError, OSError, EOFError, UnpicklingError):
+        raise InputError(f"Cannot read {path}. Delete it, and that step is done again.") from None
