@@ -16,6 +16,7 @@ def run(
     model: str | os.PathLike[str] | None = None,
     device: str | None = None,
     threshold: float | None = None,
+    precision: float | None = None,
     full: bool = False,
     same_forum: bool = False,
 ) -> Summary:
@@ -23,7 +24,6 @@ def run(
     from dedup.config import load_config
     from dedup.pipeline import run_job
 
-    settings = load_config(
-        config, source=source, store=store, model=model, device=device, threshold=threshold
-    )
+    aim = {"threshold": threshold, "precision": precision}
+    settings = load_config(config, source=source, store=store, model=model, device=device, **aim)
     return run_job(settings, full=full, same_forum=same_forum)

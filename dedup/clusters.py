@@ -2,12 +2,16 @@
 
 import heapq
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import count
 
 from dedup.records import IDENTICAL, Cluster, Link, Pair, Verdicts
 
 Members = dict[str, float]
+
+USUAL_CANDIDATES = 10
+CROWDED = 0.25  # if even its last candidate scores this, a question had more duplicates than room
+ENOUGH_TIES = 4  # for each member, between crowded groups
 
 
 class _Groups:
@@ -68,6 +72,9 @@ def form_groups(pairs: Sequence[Pair], verdicts: Verdicts, threshold: float) -> 
     Confirmed pairs join first, then identical texts. After that, two groups merge while the mean
     score over all pairs between them reaches the threshold, a pair that is not stored counting as
     zero. So a post must resemble a group as a whole, and a chain of look-alikes falls apart.
+
+    On a crowded topic, though, a pair is missing for want of room among the candidates. There it
+    is enough that each member of the smaller group has a few strong ties to the larger.
     """
     confirmed = sorted(link for link, is_duplicate in verdicts.items() if is_duplicate)
     flagged = (pair[:2] for pair in pairs if pair.score >= threshold)
@@ -86,7 +93,7 @@ def form_groups(pairs: Sequence[Pair], verdicts: Verdicts, threshold: float) -> 
         if groups.find(one) == groups.find(other):
             copies.join(one, other)
     ties |= dict.fromkeys(confirmed, IDENTICAL)
-    _merge_alike(groups, copies, ties, threshold)
+    _merge_alike(groups, copies, ties, _crowding(pairs, joinable), threshold)
 
     found: dict[str, Members] = defaultdict(dict)
     for (one, other), score in ties.items():
@@ -96,8 +103,25 @@ def form_groups(pairs: Sequence[Pair], verdicts: Verdicts, threshold: float) -> 
     return sorted(found.values(), key=min)
 
 
+def _crowding(pairs: Sequence[Pair], among: Container[str]) -> dict[str, float]:
+    """From 0 to 1, for the questions whose candidates were all worth keeping."""
+    scores = defaultdict(list)
+    for question, _, score in pairs:
+        if question in among:
+            scores[question].append(score)
+    return {
+        question: min(1, sorted(own)[-USUAL_CANDIDATES] / CROWDED)
+        for question, own in scores.items()
+        if len(own) >= USUAL_CANDIDATES
+    }
+
+
 def _merge_alike(
-    groups: _Groups, copies: _Groups, ties: Mapping[Link, float], threshold: float
+    groups: _Groups,
+    copies: _Groups,
+    ties: Mapping[Link, float],
+    crowding: Mapping[str, float],
+    threshold: float,
 ) -> None:
     """Average linkage, the most alike first. Copies of one text count once."""
     between_texts: dict[Link, float] = {}
@@ -105,6 +129,9 @@ def _merge_alike(
         link = Link.between(copies.find(one), copies.find(other))
         between_texts[link] = max(score, between_texts.get(link, 0))
     sizes = Counter(map(groups.find, {text for link in between_texts for text in link}))
+    crowds: dict[str, float] = defaultdict(float)
+    for question in sorted(crowding):
+        crowds[groups.find(question)] += crowding[question]
     totals: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for link, score in sorted(between_texts.items()):
         one, other = map(groups.find, link)
@@ -112,7 +139,10 @@ def _merge_alike(
             totals[one][other] = totals[other][one] = totals[one][other] + score
 
     def likeness(one: str, other: str) -> float:
-        return totals[one].get(other, 0) / (sizes[one] * sizes[other])
+        smaller, larger = sorted((sizes[one], sizes[other]))
+        crowded = min(1, (crowds[one] + crowds[other]) / (smaller + larger))
+        for_each_member = totals[one].get(other, 0) / smaller
+        return for_each_member * (crowded / min(larger, ENOUGH_TIES) + (1 - crowded) / larger)
 
     def offer(one: str, other: str) -> None:
         if (mean := likeness(one, other)) >= threshold:
@@ -128,6 +158,7 @@ def _merge_alike(
         if likeness(kept, absorbed) != -negated or not groups.join(kept, absorbed):
             continue  # one side has merged since, or a verdict stands between them
         sizes[kept] += sizes[absorbed]
+        crowds[kept] += crowds[absorbed]
         for other, total in totals.pop(absorbed).items():
             del totals[other][absorbed]
             if other != kept:

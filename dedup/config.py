@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -24,8 +25,10 @@ OVERRIDES = {
     "model": ("match", "model"),
     "device": ("match", "device"),
     "threshold": ("match", "threshold"),
+    "precision": ("match", "precision"),
     "vectors": ("train", "vectors"),
 }
+AIMS = ("threshold", "precision")
 
 
 class Section(BaseModel):
@@ -67,6 +70,7 @@ class MatchConfig(Section):
     model: str | None = None
     device: Device = "auto"
     threshold: Annotated[float, Field(gt=0, le=1)] | None = None
+    precision: Annotated[float, Field(gt=0, lt=1)] | None = None
     candidates: int = Field(default=10, ge=1, le=100)
     rerank: bool = True
     batch_size: int = Field(default=2048, ge=1)
@@ -139,6 +143,10 @@ def load_config(path: str | os.PathLike[str] | None = None, **flags: object) -> 
     settings = _read(file) if named or file.exists() else {}
     _validate(settings, f"in {file}")
     _anchor_paths(settings, file.parent)
+    variables = {name: os.environ.get(f"DEDUP_{name.upper()}") or None for name in AIMS}
+    aim = _choose_aim(
+        {"as flags": flags, "as variables": variables, f"in {file}": settings.get("match", {})}
+    )
     for name, (section, key) in OVERRIDES.items():
         value, origin = flags.get(name), f"from --{name}"
         if value is None:
@@ -148,7 +156,20 @@ def load_config(path: str | os.PathLike[str] | None = None, **flags: object) -> 
             given = {key: os.fspath(value) if isinstance(value, os.PathLike) else value}
             _validate({section: given}, origin)
             settings.setdefault(section, {}).update(given)
+    for name in set(AIMS) - {aim}:
+        settings.get("match", {}).pop(name, None)
     return Config.model_validate(settings)
+
+
+def _choose_aim(layers: dict[str, Mapping[str, object]]) -> str | None:
+    """Of a threshold and a precision, the one that the strongest layer names."""
+    for origin, layer in layers.items():
+        named = [name for name in AIMS if layer.get(name) is not None]
+        if len(named) > 1:
+            raise InputError(f"A threshold and a precision are both given {origin}. Keep one.")
+        if named:
+            return named[0]
+    return None
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -205,6 +226,8 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
         train["work_folder"] = str(folder / Path(str(train["work_folder"])).expanduser())
     if "vectors" in train and (folder / str(train["vectors"])).is_file():
         train["vectors"] = str(folder / str(train["vectors"]))
+    if train.get("teacher") and (folder / str(train["teacher"])).is_dir():
+        train["teacher"] = str(folder / str(train["teacher"]))
     model = settings.get("match", {}).get("model")
     if model and (folder / str(model)).is_dir() and folder != Path():
         settings["match"]["model"] = str(folder / str(model))

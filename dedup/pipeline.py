@@ -17,6 +17,7 @@ from dedup.stages.journal import journal, recall
 from dedup.stages.match import match
 from dedup.stages.publish import publish
 from dedup.stages.scan import scan
+from dedup.stages.threshold import choose_aim
 from dedup.store import open_store, runs
 
 
@@ -29,9 +30,8 @@ def run_job(config: Config, *, full: bool = False, same_forum: bool = False) -> 
             check_identity(forum, memory)
         name = config.match.model or memory.model or DEFAULT_MODEL
         model = load_ranker(name, config.match.device)
-        named_threshold = config.match.threshold or memory.named_threshold
+        aim = choose_aim(store, config.match, memory, model)
         summary = Summary(model=model.name, device=model.device.type)
-        summary.threshold = named_threshold or model.threshold
 
         # A --full that was killed is still owed, but not the part of it that was done.
         full = memory.full == "asked" or (full and memory.full is None)
@@ -39,13 +39,13 @@ def run_job(config: Config, *, full: bool = False, same_forum: bool = False) -> 
             if not same_forum:
                 check_changes(changes, config.source.max_removed_share)
             store.migrate()
-            with journal(store, forum, model, named_threshold, full) as run:
+            with journal(store, forum, model, aim, full) as run:
                 ingest(store, changes, config.match.batch_size, summary)
                 lexicon = prepare_lexicon(store, model, full, summary)
                 encode(store, model, lexicon, config.match.batch_size, summary)
                 match(store, model, config, summary)
                 with store.writing() as db:
-                    publish(db, changes, summary)
+                    publish(db, changes, model, aim, summary)
                     summary.seconds = round(time.perf_counter() - started, 1)
                     runs.finish(db, run, summary)
     return summary

@@ -31,6 +31,17 @@ class Text(NamedTuple):
     body: str = ""
 
 
+class Entry(NamedTuple):
+    """What matching needs to know of a question, besides its encoding."""
+
+    id: str
+    created_at: datetime | None
+    text_digest: str
+    category: str
+    state: str
+    reach: float | None
+
+
 class Pair(NamedTuple):
     """A question, and an older one that it may repeat."""
 
@@ -54,6 +65,16 @@ Verdicts = dict[Link, bool]  # True for a confirmed pair, False for a rejected o
 
 
 @dataclass(frozen=True)
+class Snapshot:
+    """A forum at one moment, oldest question first."""
+
+    entries: list[Entry]
+    texts: list[Text]
+    verdicts: Verdicts
+    closures: set[Link]  # the verdicts that did not come from a review of our pairs
+
+
+@dataclass(frozen=True)
 class Cluster:
     id: int
     canonical_id: str
@@ -74,6 +95,7 @@ class Summary:
     clusters: int = 0
     model: str = ""
     threshold: float = 0.0
+    precision: float | None = None  # the one asked for, if it chose the threshold
     device: str = ""
     seconds: float = 0.0
     warnings: list[str] = field(default_factory=list)

@@ -1,4 +1,5 @@
 from itertools import pairwise
+from random import Random
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -65,6 +66,16 @@ def test_a_chain_falls_apart_and_a_clique_holds():
     chain = [Pair(b, a, 0.95) for a, b in pairwise("abcdef")]
     assert names(form_groups(chain, {}, 0.5)) == ["ab", "cd", "ef"]
     assert names(form_groups([*chain[:2], Pair("c", "a", 0.4)], {}, 0.5)) == ["abc"]
+
+
+def test_a_group_too_large_for_all_its_pairs_to_be_stored_stays_whole():
+    random = Random(0)
+    pairs = [
+        Pair(f"{newer:02}", f"{older:02}", 0.9)
+        for newer in range(60)
+        for older in random.sample(range(newer), min(newer, 10))
+    ]
+    assert max(map(len, form_groups(pairs, {}, 0.5))) >= 55
 
 
 def test_copies_count_as_one_member():

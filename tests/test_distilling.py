@@ -32,7 +32,7 @@ def teacher():
 @pytest.mark.parametrize("recipe", ["cnn", "distilled-blstm"])
 def test_the_recipe_learns_resumes_and_serves_the_job(recipe, teacher, lite, monkeypatch):
     command = [*TRAIN, "--recipe", recipe]
-    batches = distillation._topical_batches
+    batches = distillation.topical_batches
     epochs = iter(range(20))
 
     def stop_halfway(*arguments):
@@ -40,9 +40,9 @@ def test_the_recipe_learns_resumes_and_serves_the_job(recipe, teacher, lite, mon
             raise KeyboardInterrupt
         return batches(*arguments)
 
-    monkeypatch.setattr(distillation, "_topical_batches", stop_halfway)
+    monkeypatch.setattr(distillation, "topical_batches", stop_halfway)
     first = dedup(*command, status=1).stderr
-    monkeypatch.setattr(distillation, "_topical_batches", batches)
+    monkeypatch.setattr(distillation, "topical_batches", batches)
     second = dedup(*command).stderr
     losses = [float(line.split()[-1]) for line in (first + second).splitlines() if "Tower," in line]
     assert len(losses) == 20

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dedup.probability import fit_evidence
 from dedup.training import metrics
-from dedup.training.logistic import fit_logistic
 from tests.support import dedup, facts, refusal, write_csv
 
 SAME = "How do I fix a flat tyre?", "How can I fix my flat tyre?"
@@ -60,6 +60,6 @@ def test_logistic_regression_finds_the_weights_but_gives_none_below_zero():
     rng = np.random.default_rng(0)
     features = rng.normal(size=(20_000, 2))
     labels = features @ [2, -0.1] - 1 + rng.logistic(size=len(features)) > 0
-    weights = fit_logistic(features, labels, np.zeros(3))
+    weights = fit_evidence(features, labels, np.zeros(3))
     assert weights[1] == 0
     assert weights == pytest.approx([2, 0, -1], abs=0.1)

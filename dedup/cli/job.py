@@ -8,7 +8,15 @@ from typing import Any
 
 import click
 
-from dedup.cli.shared import FILE, Invocation, command, counted, device_option, lasting_imports
+from dedup.cli.shared import (
+    FILE,
+    Invocation,
+    command,
+    counted,
+    device_option,
+    lasting_imports,
+    model_option,
+)
 from dedup.errors import InputError
 from dedup.records import now
 
@@ -43,16 +51,22 @@ def init(call: Invocation, url: str, prefix: str | None) -> None:
 
 @command("run")
 @click.argument("source", required=False)
-@click.option("--model", metavar="NAME|DIR", help="A shipped model, or a trained one's folder.")
+@model_option
 @device_option
 @click.option("--threshold", type=float, metavar="P", help="Flag pairs that score P or more.")
+@click.option(
+    "--precision",
+    type=float,
+    metavar="P",
+    help="Or choose the threshold at which this share of them should be duplicates.",
+)
 @click.option("--full", is_flag=True, help="Redo everything. Verdicts and cluster ids are kept.")
 @click.option("--same-forum", is_flag=True, help="Accept a source that has moved or shrunk.")
 def run(call: Invocation, full: bool, same_forum: bool, **flags: Any) -> None:
     """Find the duplicates in SOURCE, a database URL or a dump.
 
     Only what changed since the last run is worked on. The store remembers the model and the
-    threshold until others are named.
+    threshold or precision until others are named.
     """
     settings = call.settings(**flags)
     with lasting_imports():
@@ -61,11 +75,12 @@ def run(call: Invocation, full: bool, same_forum: bool, **flags: Any) -> None:
     for warning in summary.warnings:
         log.warning(warning)
     words = "export pairs.csv" if summary.flagged else "status"
+    aim = f", for a precision of {summary.precision:g}" if summary.precision else ""
     call.answer(
         asdict(summary),
         f"{counted(summary.questions, 'question')}: {summary.new:,} new, {summary.changed:,} "
         f"changed, {summary.removed:,} removed ({summary.seconds} s on {summary.device}).",
-        f"{counted(summary.flagged, 'pair')} to review at threshold {summary.threshold}; "
+        f"{counted(summary.flagged, 'pair')} to review at threshold {summary.threshold}{aim}; "
         f"{counted(summary.clusters, 'cluster')}.",
         f"Next: {call.next_command(words, settings.store_url)}",
     )

@@ -26,6 +26,11 @@ device_option = click.option(
     type=click.Choice(["auto", "cpu", "cuda"]),
     help="Where the model runs. By default, on a GPU if there is one.",
 )
+model_option = click.option(
+    "--model",
+    metavar="NAME|DIR",
+    help="cnn, blstm, minilm, a trained model's folder, or any sentence-transformers model.",
+)
 
 
 @dataclass

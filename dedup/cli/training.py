@@ -1,17 +1,13 @@
-"""The commands that make models and measure them."""
+"""The command that makes models."""
 
-from dataclasses import asdict
+import shlex
 from pathlib import Path
-from textwrap import shorten
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
-from dedup.cli.shared import FILE, Invocation, command, counted, device_option
+from dedup.cli.shared import FILE, Invocation, command, counted, device_option, model_option
 from dedup.errors import InputError
-
-if TYPE_CHECKING:
-    from dedup.training.evaluation import Evaluation
 
 PUBLISHED = ("multi-input-cnn", "mc-blstm", "lstm", "blstm")
 DISTILLED = ("cnn", "distilled-blstm")
@@ -20,11 +16,9 @@ PAIRS_HELP = "A table with the columns text1, text2 and label, or Quora's."
 
 @command("train")
 @click.option(
-    "--recipe", type=click.Choice(PUBLISHED + DISTILLED), required=True, help="What to train."
+    "--recipe", type=click.Choice(PUBLISHED + DISTILLED), help="What to train on --pairs."
 )
-@click.option(
-    "--pairs", type=FILE, multiple=True, required=True, help=f"{PAIRS_HELP} May be repeated."
-)
+@click.option("--pairs", type=FILE, multiple=True, help=f"{PAIRS_HELP} May be repeated.")
 @click.option(
     "--dev",
     type=FILE,
@@ -52,23 +46,35 @@ PAIRS_HELP = "A table with the columns text1, text2 and label, or Quora's."
     required=True,
     help="The new model's folder.",
 )
+@model_option
 @device_option
 def train(
     call: Invocation,
-    recipe: str,
+    recipe: str | None,
     pairs: tuple[Path, ...],
     dev: Path | None,
     texts: tuple[Path, ...],
     vectors: str | None,
     as_published: bool,
     out: Path,
+    model: str | None,
     device: str | None,
 ) -> None:
-    """Train a model on labelled pairs.
+    """Adapt the store's model, or --model, to its forum's text and verdicts.
 
-    The first four recipes are published models. cnn and distilled-blstm are those behind the
-    shipped models, and need a teacher. A training that was stopped resumes when run again.
+    With --recipe, train a new model on labelled pairs instead. The first four recipes are
+    published models. cnn and distilled-blstm are those behind the shipped models, and need a
+    teacher. A recipe that was stopped resumes when run again.
     """
+    if not recipe:
+        if pairs or dev or texts or vectors or as_published:
+            raise InputError(
+                "Training on files needs a --recipe. To adapt to a store, give only --out."
+            )
+        _adapt(call, out, model, device)
+        return
+    if model or not pairs:
+        raise InputError("A recipe trains a new model on --pairs FILE. Give that, and no --model.")
     if recipe in DISTILLED and (dev or vectors or as_published):
         raise InputError(
             f"The recipe {recipe} learns from a teacher. Leave out --dev, --vectors and "
@@ -90,46 +96,36 @@ def train(
     call.answer(facts, *lines, f"Next: dedup {use} --model {out}")
 
 
-@command("evaluate")
-@click.option("--pairs", type=FILE, required=True, help=PAIRS_HELP)
-@click.option("--model", metavar="NAME|DIR", help="A shipped model, or a trained one's folder.")
-@click.option("--threshold", type=float, help="The score from which a pair counts as flagged.")
-@device_option
-def evaluate(
-    call: Invocation, pairs: Path, model: str | None, threshold: float | None, device: str | None
-) -> None:
-    """Measure a model on labelled pairs, and show its worst mistakes."""
-    match = call.settings(model=model, threshold=threshold, device=device).match
+def _adapt(call: Invocation, out: Path, model: str | None, device: str | None) -> None:
+    settings = call.settings(model=model, device=device)
 
-    from dedup.models import DEFAULT_MODEL, load_model
-    from dedup.training.evaluation import evaluate_pairs
+    from dedup import learning
 
-    loaded = load_model(match.model or DEFAULT_MODEL, match.device)
-    result = evaluate_pairs(loaded, pairs, threshold or loaded.classifying_threshold)
-    call.answer(asdict(result), *_describe(result))
-
-
-def _describe(result: "Evaluation") -> list[str]:
+    facts = learning.adapt(settings, out)
     lines = [
-        f"{result.model} on {counted(result.pairs, 'pair')}, with "
-        f"{counted(result.duplicates, 'duplicate')}:",
-        f"  accuracy {result.accuracy:.2%} and F1 {result.f1:.3f} at the threshold "
-        f"{result.threshold:g} (precision {result.precision:.3f}, recall {result.recall:.3f})",
-        f"  average precision {result.average_precision:.3f}",
-        "",
-        f"Calibration (mean error {result.calibration_error:.3f}):",
-        "  scores       pairs  mean score  duplicates",
+        f"Adapted {facts['base']} to {counted(facts['questions'], 'question')} and "
+        f"{counted(facts['verdicts'], 'verdict')}, and wrote {out}.",
+        *(
+            f"  From {step['name']}: {_figures(step)}{'' if step['is_kept'] else '; taken back'}."
+            for step in facts["steps"]
+        ),
+        *(f"  {note}" for note in facts["notes"]),
     ]
-    band = "  {start:.1f}-{end:.1f} {pairs:10,} {mean_score:11.2f} {duplicate_share:11.0%}"
-    lines += [band.format(**facts) for facts in result.calibration]
-    for is_duplicate, heading in ((False, "Flagged, but not duplicates:"), (True, "Missed:")):
-        mistakes = [m for m in result.worst_mistakes if m["is_duplicate"] == is_duplicate]
-        lines += ["", heading] if mistakes else []
-        for mistake in mistakes:
-            one, other = (_printable(str(mistake[side])) for side in ("text1", "text2"))
-            lines += [f"  {mistake['score']:.2f}  {one}", f"        {other}"]
-    return lines
+    if "after" in facts:
+        lines.append(f"On the newest verdicts: {_figures(facts)}.")
+    if not facts["is_better"]:
+        lines.append(f"The result is no better: it ranks pairs just as {facts['base']} does.")
+    if facts["is_calibrated"]:
+        lines.append(
+            f"Its scores are calibrated probabilities. Its own threshold is {facts['threshold']}."
+        )
+    if facts["is_better"] or facts["is_calibrated"]:
+        then = f"run {'' if settings.source.url else 'SOURCE '}--model {shlex.quote(str(out))}"
+        lines.append(f"Next: {call.next_command(then, settings.store_url)}")
+    call.answer(facts, *lines)
 
 
-def _printable(text: str) -> str:
-    return shorten("".join(filter(str.isprintable, text)), 200, placeholder="…")
+def _figures(check: dict[str, Any]) -> str:
+    return "{before:.3f} before, {after:.3f} after ({measure}; {held_out:,} held out)".format(
+        **check
+    )

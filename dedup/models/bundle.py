@@ -1,8 +1,10 @@
 """A model's folder: safetensors, JSON and a vocabulary, and never a pickle."""
 
 import json
+import re
 from hashlib import sha256
 from pathlib import Path
+from typing import cast
 
 import safetensors.torch
 import torch
@@ -11,12 +13,18 @@ from dedup.errors import InputError
 from dedup.models.distilled import DistilledModel
 from dedup.models.model import Model
 from dedup.models.published.model import PublishedModel
+from dedup.models.transformer import TransformerModel
 from dedup.text.lexicon import Lexicon
 
 FORMAT = 1
 DEFAULT_MODEL = "cnn"
 SHIPPED = Path(__file__).parent / "shipped"
-FAMILIES: dict[str, type[Model]] = {kind.family: kind for kind in (DistilledModel, PublishedModel)}
+FAMILIES: dict[str, type[Model]] = {
+    kind.family: kind for kind in (DistilledModel, PublishedModel, TransformerModel)
+}
+TRANSFORMERS = {"minilm": "sentence-transformers/all-MiniLM-L6-v2"}
+TRANSFORMER_FILES = {"modules.json", "config.json"}
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|\w+(?:-[\w.]+){2,}")  # the owner may be left out
 MANIFEST, WEIGHTS, WORD_COUNTS = "model.json", "weights.safetensors", "lexicon.safetensors"
 SCALE = ":scale"
 QUANTISED_FROM = 100_000  # matrices of this many numbers are kept in one byte a number
@@ -29,16 +37,41 @@ def choose_device(name: str) -> torch.device:
 
 
 def load_model(name: str, device: str = "auto") -> Model:
-    """A shipped model by its name, or any other by its folder."""
+    """Ours by its name or folder, or a sentence-transformers model by its hub name or folder."""
     chosen = choose_device(device)
     shipped = sorted(folder.name for folder in SHIPPED.glob("*"))
-    folder = SHIPPED / name if name in shipped else Path(name).expanduser().resolve()
-    if not folder.is_dir():
+    folder = Path(name).expanduser().resolve()
+    if name in shipped:
+        model = _open(SHIPPED / name)
+    elif name in TRANSFORMERS or _is_hub_name(name):
+        model = _around(TRANSFORMERS.get(name, name))
+    elif folder.is_dir():
+        name, files = str(folder), {file.name for file in folder.iterdir()}
+        model = _around(name) if files & TRANSFORMER_FILES else _open(folder)
+    else:
         raise InputError(
-            f"There is no model {name}. Give --model {' or '.join(shipped)}, or a model's folder."
+            f"There is no model {name}. Give --model {', '.join([*shipped, *TRANSFORMERS])}, "
+            "a model's folder, or the hub name of a sentence-transformers model."
         )
+    model.name = name
+    return model.move(chosen)
+
+
+def _is_hub_name(name: str) -> bool:
+    """Whether it looks like one, and not like a mistyped folder."""
+    return bool(HUB_NAME.fullmatch(name)) and not Path(name.partition("/")[0]).exists()
+
+
+def _around(transformer: str) -> Model:
+    shipped = cast(DistilledModel, _open(SHIPPED / DEFAULT_MODEL))
+    model = TransformerModel.around(transformer, shipped)
+    model.fingerprint = _digest([shipped.fingerprint, model.blueprint.transformer_sha256])
+    return model
+
+
+def _open(folder: Path) -> Model:
     try:
-        model = _load(folder)
+        return _load(folder)
     except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
         if isinstance(error, OSError):
@@ -47,8 +80,10 @@ def load_model(name: str, device: str = "auto") -> Model:
             f"The model in {folder} is damaged ({cause}). Copy or train it again, "
             f"or use --model {DEFAULT_MODEL}."
         ) from None
-    model.name = name if name in shipped else str(folder)
-    return model.to(chosen).eval()
+
+
+def _digest(essence: object) -> str:
+    return sha256(json.dumps(essence, sort_keys=True).encode()).hexdigest()
 
 
 def load_ranker(name: str, device: str = "auto") -> Model:
@@ -81,9 +116,14 @@ def _load(folder: Path) -> Model:
     model = family.from_files(manifest, files, Lexicon.from_bytes(files[WORD_COUNTS]))
     saved = safetensors.torch.load(files[WEIGHTS])
     model.load_state_dict({k: saved[k] * saved.get(k + SCALE, 1) for k in model.state_dict()})
-    essence = [value for key, value in manifest.items() if key != "threshold"]
-    model.fingerprint = sha256(json.dumps(essence, sort_keys=True).encode()).hexdigest()
+    model.fingerprint = _digest([value for key, value in manifest.items() if key != "threshold"])
     return model
+
+
+def check_vacant(folder: Path) -> None:
+    """A model may replace another, but nothing else."""
+    if folder.exists() and any(folder.iterdir()) and not (folder / MANIFEST).exists():
+        raise InputError(f"{folder} holds other files. Name a new folder with --out.")
 
 
 def save_model(model: Model, folder: Path) -> None:
@@ -100,8 +140,8 @@ def save_model(model: Model, folder: Path) -> None:
         **model.files(),
     }
     checksums = {name: sha256(data).hexdigest() for name, data in files.items()}
-    manifest = {"format": FORMAT, "family": model.family, **model.blueprint.model_dump()}
-    manifest["sha256"] = checksums
+    blueprint = model.blueprint.model_dump(mode="json", exclude_none=True)
+    manifest = {"format": FORMAT, "family": model.family, **blueprint, "sha256": checksums}
     files[MANIFEST] = json.dumps(manifest, indent=2).encode() + b"\n"
     folder.mkdir(parents=True, exist_ok=True)
     for name, data in files.items():

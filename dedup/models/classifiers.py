@@ -9,12 +9,17 @@ from torch import nn
 from torch.nn import functional
 
 from dedup.models.encoder import FILTER_GROUPS
+from dedup.models.exact_words import FULL_BODY
 
 # The training pairs are titles, labelled more strictly than moderators close posts. These weights
 # carry the classifier over to real forums; docs/model-card.md says how they were chosen.
-TITLE_WORDING, BODY_WORDING = 0.1, 0.2  # the worth of exact words, beside the tower's cosine
-FULL_BODY = 20  # terms
-TRUST, LARGEST_CORRECTION = 0.15, 3  # how far the close reading may move a logit
+TITLE_WORDING, BODY_WORDING = 0.1, 0.5  # the worth of exact words, beside the tower's cosine
+USUAL_WORDING = 0.25  # of two bodies on one topic
+TITLE_TRUST, BODY_TRUST, LARGEST_CORRECTION = (
+    0.45,
+    0.1,
+    3,
+)  # how far the close reading moves a logit
 SHARPNESS = 2.5  # spreads the scores over the whole range
 
 STRETCH, TYPICAL_LIKENESS = 20, 0.85  # bring the broad opinion's inputs to a trainable scale
@@ -60,14 +65,32 @@ class Side(NamedTuple):
 class PairClassifier(nn.Module, ABC):
     """In both methods, `words` is the tower's embedding table."""
 
+    is_english = True
+
     @abstractmethod
-    def forward(self, one: Side, other: Side, words: torch.Tensor) -> torch.Tensor:
-        """For each pair, the logit of its being a duplicate."""
+    def forward(
+        self, one: Side, other: Side, words: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """For each pair, the logit of its being a duplicate, and the cosine of its exact words."""
 
     def loss(
         self, one: Side, other: Side, words: torch.Tensor, labels: torch.Tensor
     ) -> torch.Tensor:
-        return functional.binary_cross_entropy_with_logits(self(one, other, words), labels)
+        return functional.binary_cross_entropy_with_logits(self(one, other, words)[0], labels)
+
+
+class _Overlap(NamedTuple):
+    mine: torch.Tensor  # which of one's terms the other has
+    theirs: torch.Tensor
+    wording: torch.Tensor  # the TF-IDF cosine
+    bodies: torch.Tensor  # from 0 if either post has no body, to 1 if both have a full one
+
+    @classmethod
+    def of(cls, one: Side, other: Side) -> Self:
+        same = one.terms[:, :, None] == other.terms[:, None, :]
+        wording = (_tf_idf(one)[:, :, None] * same * _tf_idf(other)[:, None, :]).sum((1, 2))
+        bodies = torch.minimum(_body_size(one), _body_size(other))
+        return cls(same.any(2), same.any(1), wording, bodies)
 
 
 def _in_no_order(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
@@ -75,10 +98,22 @@ def _in_no_order(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
 
 
 class ComparingClassifier(PairClassifier):
-    """A broad opinion on the whole posts, corrected by a close reading of the two titles."""
+    """A broad opinion on the whole posts, corrected by a close reading of the two titles.
 
-    def __init__(self, dimensions: int, width: int, hidden: int) -> None:
+    `unrelated` is the cosine that the tower gives to strangers. The close reading knows English
+    alone, so a tower for other languages goes without it.
+    """
+
+    def __init__(
+        self,
+        dimensions: int,
+        width: int,
+        hidden: int,
+        unrelated: float = 0,
+        is_english: bool = True,
+    ) -> None:
         super().__init__()
+        self.unrelated, self.is_english = unrelated, is_english
         self.project = nn.Linear(dimensions, 2 * width)
         # Linear, so that it stays sound on posts unlike any that it was trained on.
         self.broad = nn.Linear(2, 1)
@@ -91,34 +126,42 @@ class ComparingClassifier(PairClassifier):
             nn.Linear(hidden, 1),
         )
 
-    def forward(self, one: Side, other: Side, words: torch.Tensor) -> torch.Tensor:
-        broad, correction = self._opinions(one, other, words)
-        correction = correction.clamp(-LARGEST_CORRECTION, LARGEST_CORRECTION)
-        return SHARPNESS * (broad + TRUST * correction)
+    def forward(
+        self, one: Side, other: Side, words: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        overlap = _Overlap.of(one, other)
+        logits = self._broad(one, other, overlap)
+        if self.is_english:
+            trust = TITLE_TRUST + (BODY_TRUST - TITLE_TRUST) * overlap.bodies
+            correction = self._close(one, other, overlap, words)
+            logits = logits + trust * correction.clamp(-LARGEST_CORRECTION, LARGEST_CORRECTION)
+        return SHARPNESS * logits, overlap.wording
 
     def loss(
         self, one: Side, other: Side, words: torch.Tensor, labels: torch.Tensor
     ) -> torch.Tensor:
-        broad, correction = self._opinions(one, other, words)
-        logits = torch.stack([broad, broad.detach() + correction])
+        overlap = _Overlap.of(one, other)
+        broad = self._broad(one, other, overlap)
+        logits = torch.stack([broad, broad.detach() + self._close(one, other, overlap, words)])
         return functional.binary_cross_entropy_with_logits(logits, labels.expand_as(logits))
 
-    def _opinions(
-        self, one: Side, other: Side, words: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        same = one.terms[:, :, None] == other.terms[:, None, :]
-        meaning = (one.vector * other.vector).sum(1)
-        wording = (_tf_idf(one)[:, :, None] * same * _tf_idf(other)[:, None, :]).sum((1, 2))
-        mine, theirs = same.any(2), same.any(1)
+    def _broad(self, one: Side, other: Side, overlap: _Overlap) -> torch.Tensor:
+        mine, theirs, wording, bodies = overlap
+        meaning = ((one.vector * other.vector).sum(1) - self.unrelated) / (1 - self.unrelated)
+        exact = TITLE_WORDING * wording + BODY_WORDING * bodies * (wording - USUAL_WORDING)
         renumbered = (_only_numbers(one, mine) * _only_numbers(other, theirs)).amax(0)
-        bodies = torch.minimum(_body_size(one), _body_size(other))
-        likeness = meaning + wording * (TITLE_WORDING + BODY_WORDING * bodies)
-        broad = self.broad(STRETCH * torch.stack([likeness - TYPICAL_LIKENESS, renumbered], dim=1))
+        evidence = torch.stack([meaning + exact - TYPICAL_LIKENESS, renumbered], dim=1)
+        logits: torch.Tensor = self.broad(STRETCH * evidence)
+        return logits[:, 0]
 
+    def _close(
+        self, one: Side, other: Side, overlap: _Overlap, words: torch.Tensor
+    ) -> torch.Tensor:
         filters = (one.filters * other.filters).sum(2)
-        exact = _in_no_order(_exact(one, mine), _exact(other, theirs))
+        exact = _in_no_order(_exact(one, overlap.mine), _exact(other, overlap.theirs))
         titles = torch.cat([filters, exact, self._aligned(one, other, words)], dim=1)
-        return broad[:, 0], self.close(4 * titles - 2)[:, 0]
+        logits: torch.Tensor = self.close(4 * titles - 2)
+        return logits[:, 0]
 
     def _aligned(self, one: Side, other: Side, words: torch.Tensor) -> torch.Tensor:
         """Match each token with its nearest in the other title, and sum up those that lack one."""

@@ -9,6 +9,7 @@ from tokenizers import Tokenizer
 
 from dedup.models.classifiers import CLASSIFIERS, Side
 from dedup.models.encoder import Encoder
+from dedup.models.exact_words import sketch
 from dedup.models.model import Blueprint, Model, Part
 from dedup.models.towers import TOWERS
 from dedup.records import Text
@@ -55,9 +56,13 @@ class DistilledModel(Model):
         vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors)).clip(min=1)[:, None]
         return vectors
 
+    def search_vectors(self, records: np.ndarray) -> np.ndarray:
+        vectors, words = self.vectors(records), sketch(records)
+        return np.hstack([vectors, words]) if words.size else vectors
+
     @torch.inference_mode()
-    def score(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
-        scores = np.empty(len(these), np.float32)
+    def opinions(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+        found = np.empty((len(these), 2), np.float32)
         # Pairs of like length share a batch, which is then cut to that length.
         tokens, terms = (
             np.maximum(*(np.count_nonzero(side[field], axis=1) for side in (these, those)))
@@ -67,5 +72,5 @@ class DistilledModel(Model):
         for start in range(0, len(order), PAIRS_AT_ONCE):
             rows = order[start : start + PAIRS_AT_ONCE]
             sides = Side.of(these[rows], self.device), Side.of(those[rows], self.device)
-            scores[rows] = self.classifier(*sides, self.words).sigmoid().cpu().numpy()
-        return scores
+            found[rows] = torch.stack(self.classifier(*sides, self.words), dim=1).cpu().numpy()
+        return found

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,10 +19,21 @@ class Part(BaseModel):
     sizes: dict[str, Any]
 
 
+class Adaptation(BaseModel):
+    """What a model has learned of one forum, besides its networks' weights."""
+
+    base: str  # the model that it started from
+    weights: dict[str, float]  # by the name of the clue
+    bias: float
+    learned_until: tuple[str, datetime | None] | None = None  # the newest question it had labels of
+    is_calibrated: bool = False
+
+
 class Blueprint(BaseModel):
     """What model.json says of a model. Each family adds its own networks' shapes."""
 
     threshold: float = Field(gt=0, le=1)
+    adaptation: Adaptation | None = None
 
 
 class Model(nn.Module, ABC):
@@ -53,11 +65,19 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def vectors(self, records: np.ndarray) -> np.ndarray:
-        """Unit vectors to search by."""
+        """The tower's unit vectors."""
 
-    @abstractmethod
     def score(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
         """For each pair of records, how likely it is that they ask the same, from 0 to 1."""
+        return torch.from_numpy(self.opinions(these, those)[:, 0]).sigmoid().numpy()
+
+    def search_vectors(self, records: np.ndarray) -> np.ndarray:
+        """`vectors`, with any further columns that help to find candidates."""
+        return self.vectors(records)
+
+    @abstractmethod
+    def opinions(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+        """For each pair, the logit of its `score` and the cosine of its exact words."""
 
     def classify(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
         """As `score`, for pairs that come from a labelled file and not from a search."""
@@ -71,6 +91,18 @@ class Model(nn.Module, ABC):
     def can_rank(self) -> bool:
         """Whether the order of a question's candidates depends on that question."""
         return True
+
+    @property
+    def is_english(self) -> bool:
+        """Whether it reads no other language."""
+        return True
+
+    @property
+    def adaptation(self) -> Adaptation | None:
+        return self.blueprint.adaptation
+
+    def move(self, device: torch.device) -> Self:
+        return self.to(device).eval()
 
     @property
     def threshold(self) -> float:

@@ -45,7 +45,8 @@ class Tokens:
 
     def total(self, values: torch.Tensor) -> torch.Tensor:
         """For each text, the sum of its tokens' values."""
-        return values.new_zeros(len(self.lengths)).index_add(0, self.owners, values)
+        blank = values.new_zeros(len(self.lengths), *values.shape[1:])
+        return blank.index_add(0, self.owners, values)
 
     def select(self, rows: torch.Tensor) -> "Tokens":
         lengths = self.lengths[rows]

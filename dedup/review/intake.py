@@ -7,7 +7,7 @@ from dedup.clusters import contradictions
 from dedup.errors import InputError
 from dedup.records import Link
 from dedup.review.sheet import read_sheet
-from dedup.stages.publish import update_clusters
+from dedup.stages.cluster import update_clusters
 from dedup.store import Store, questions, verdicts
 
 FAULTS_SHOWN = 50
@@ -45,9 +45,10 @@ def import_verdicts(store: Store, path: Path) -> Intake:
         def is_news(link: Link, verdict: bool | None) -> bool:
             return link not in history or history[link].is_duplicate != verdict
 
-        news = {link: verdict for _, link, verdict in sheet.entries if is_news(link, verdict)}
-        verdicts.save(db, news)
-        given = list(news.values())
+        news = [entry for entry in sheet.entries if is_news(entry.link, entry.verdict)]
+        verdicts.save(db, {e.link: e.verdict for e in news if not e.is_closure})
+        verdicts.save(db, {e.link: e.verdict for e in news if e.is_closure}, verdicts.CLOSURE)
+        given = [entry.verdict for entry in news]
         return Intake(
             confirmed=given.count(True),
             rejected=given.count(False),

@@ -11,7 +11,7 @@ from dedup.files import writing
 from dedup.records import now
 from dedup.review.export import refuse_own_files
 from dedup.review.status import overview
-from dedup.store import Store, views
+from dedup.store import Store, memory, views
 
 SCORE_BINS = 20
 SIZE_BINS = {"2": 2, "3": 3, "4": 4, "5": 5, "6-10": 10, "11-20": 20, "21-50": 50, "more": 2**63}
@@ -31,6 +31,7 @@ def write_report(store: Store, out: Path, limit: int) -> None:
         top = views.queue(db, facts["threshold"])[:limit]
         posts = views.posts(db, (end for pair in top for end in pair[:2]))
         scores, sizes = views.best_scores(db), views.cluster_sizes(db)
+        evaluation = memory.recall(db).evaluation
 
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("dedup.review", ""),
@@ -42,6 +43,7 @@ def write_report(store: Store, out: Path, limit: int) -> None:
     page = templates.get_template("report.html").render(
         **facts,
         made_at=now(),
+        evaluation=evaluation,
         scores=_score_bars(scores, facts["threshold"]),
         sizes=_size_bars(sizes),
         pairs=[(score, posts[question], posts[original]) for question, original, score in top],

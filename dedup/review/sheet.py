@@ -17,13 +17,15 @@ VERDICT_WORDS = {
 }
 MEANINGS = {word: meaning for meaning, words in VERDICT_WORDS.items() for word in words}
 ROUNDED = re.compile(r"\d[.,]?\d*E\+\d+", re.IGNORECASE)
-COLUMNS = ("pair", "verdict", "questionid", "duplicateid", "originalid")
+COLUMNS = ("pair", "verdict", "questionid", "duplicateid", "originalid", "origin")
+UNREVIEWED = {"source", "closure"}  # origins, in saved verdicts
 
 
 class Entry(NamedTuple):
     line: int
     link: Link
     verdict: bool | None  # None withdraws an earlier one
+    is_closure: bool
 
 
 @dataclass
@@ -49,7 +51,8 @@ def read_sheet(path: Path) -> Sheet:
         if not word or word.lower() == "verdict":  # undecided, or the header of a pasted sheet
             continue
         try:
-            entry = Entry(line, _link(cells), _meaning(word))
+            is_closure = not has_verdicts or cells.get("origin") in UNREVIEWED
+            entry = Entry(line, _link(cells), _meaning(word), is_closure)
         except ValueError as fault:
             sheet.faults.append((line, str(fault)))
             continue

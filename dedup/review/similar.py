@@ -7,7 +7,6 @@ from dedup.errors import InputError
 from dedup.models import DEFAULT_MODEL, load_ranker
 from dedup.records import Question
 from dedup.search.engine import nearest
-from dedup.stages.catalogue import load_encodings
 from dedup.store import Store, encodings, memory, questions, views
 from dedup.store.tables import State
 from dedup.text.lexicon import Lexicon, terms
@@ -31,8 +30,8 @@ def find_similar(
         lexicon = encodings.load_lexicon(db)
         if not lexicon or memory.recall(db).encoder != model.fingerprint:
             raise InputError(f"The store was not encoded by today's {model.name}. Do `dedup run`.")
-        entries = [e for e in questions.entries(db, State.SCORED, State.PUBLISHED) if e.text_digest]
-        stored = load_encodings(db, model, [entry.text_digest for entry in entries])
+        entries = questions.worded(db, State.SCORED, State.PUBLISHED)
+        stored = encodings.load(db, model.record, entries)
 
     query = model.encode([asked], Lexicon.from_bytes(lexicon))
     rows = nearest(model.vectors(query), model.vectors(stored), limit + SPARE_CANDIDATES)[1][0]

@@ -2,15 +2,14 @@
 
 from dedup.models import Model
 from dedup.progress import progress
-from dedup.records import Summary, Text
+from dedup.records import Entry, Summary, Text
 from dedup.stages.overlap import overlapped
 from dedup.store import Store, encodings, memory, questions
 from dedup.store.bulk import batched
 from dedup.store.tables import State
 from dedup.text.language import foreign_share
-from dedup.text.lexicon import Lexicon
+from dedup.text.lexicon import Lexicon, sampled
 
-LEXICON_SAMPLE = 50_000
 FOREIGN_ALARM = 0.25
 
 
@@ -27,12 +26,13 @@ def prepare_lexicon(store: Store, model: Model, full: bool, summary: Summary) ->
 
     with store.reading() as db:
         distinct = _first_of_each_text(questions.entries(db))
-        texts = questions.texts(db, list(distinct.values())[:: len(distinct) // LEXICON_SAMPLE + 1])
+        texts = questions.texts(db, sampled(list(distinct.values())))
     lexicon = Lexicon.learn(texts)
-    if (share := foreign_share(texts, model.prior)) > FOREIGN_ALARM:
+    if model.is_english and (share := foreign_share(texts, model.prior)) > FOREIGN_ALARM:
         summary.warnings.append(
             f"About {share:.0%} of the posts are not in English. The model {model.name} reads only "
-            "English, so among those it finds little but posts with the same words."
+            "English, so among those it finds little but posts with the same words. For other "
+            "languages, use --model paraphrase-multilingual-MiniLM-L12-v2."
         )
     with store.writing() as db:
         encodings.start_afresh(db, lexicon.to_bytes())
@@ -67,7 +67,7 @@ def encode(store: Store, model: Model, lexicon: Lexicon, batch_size: int, summar
         summary.encoded += len(texts)
 
 
-def _first_of_each_text(entries: list[questions.Entry]) -> dict[str, str]:
+def _first_of_each_text(entries: list[Entry]) -> dict[str, str]:
     first: dict[str, str] = {}
     for entry in entries:
         if entry.text_digest:

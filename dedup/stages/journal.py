@@ -16,12 +16,11 @@ def recall(store: Store) -> memory.Memory:
 
 
 @contextmanager
-def journal(
-    store: Store, forum: str, model: Model, named_threshold: float | None, full: bool
-) -> Iterator[int]:
+def journal(store: Store, forum: str, model: Model, aim: memory.Aim, full: bool) -> Iterator[int]:
     """Note what this run was asked to do, yield its number, and note why it failed if it does."""
     with store.writing() as db:
-        memory.remember(db, forum=forum, model=model.name, named_threshold=named_threshold)
+        memory.remember(db, forum=forum, model=model.name)
+        memory.remember(db, named_threshold=aim.threshold, named_precision=aim.precision)
         if full:
             memory.remember(db, full="asked")
         run = runs.start(db)

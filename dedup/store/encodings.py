@@ -1,11 +1,18 @@
 """What the model made of each distinct text, and the lexicon that it used."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
+from dedup.errors import DedupError
+from dedup.records import Entry
 from dedup.store import bulk
 from dedup.store.tables import encodings, lexicon, questions
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 def load_lexicon(db: sa.Connection) -> bytes | None:
@@ -29,8 +36,20 @@ def save(db: sa.Connection, encoded: Iterable[tuple[str, bytes]]) -> None:
     bulk.insert(db, encodings, ({"text_digest": key, "data": data} for key, data in encoded))
 
 
-def load(db: sa.Connection) -> Iterator[tuple[str, bytes]]:
-    return ((key, data) for key, data in bulk.stream(db, encodings.select()))
+def load(db: sa.Connection, record: "np.dtype", entries: Sequence[Entry]) -> "np.ndarray":
+    """One record for each entry, in their order."""
+    import numpy as np  # not above, where it would slow the commands that need no model
+
+    rows = defaultdict(list)
+    for row, entry in enumerate(entries):
+        rows[entry.text_digest].append(row)
+    records = np.zeros(len(entries), record)
+    for digest, data in bulk.stream(db, encodings.select()):
+        if len(data) == record.itemsize and digest in rows:
+            records[rows.pop(digest)] = np.frombuffer(data, record)
+    if rows:
+        raise DedupError("Encodings in the store are missing or damaged. Do `dedup run --full`.")
+    return records
 
 
 def delete_unused(db: sa.Connection) -> None:

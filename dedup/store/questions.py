@@ -1,12 +1,11 @@
 """The store's copy of the questions, and how far each has come."""
 
 from collections.abc import Collection, Iterable, Sequence
-from datetime import datetime
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from dedup.records import Text, age_order, now
+from dedup.records import Entry, Text, age_order, now
 from dedup.store import bulk
 from dedup.store.tables import State, pairs, pending_pairs, questions
 
@@ -16,17 +15,6 @@ present = questions.c.state != State.REMOVED
 class Digests(NamedTuple):
     row: str
     title: str
-
-
-class Entry(NamedTuple):
-    """What matching needs to know of a question, besides its encoding."""
-
-    id: str
-    created_at: datetime | None
-    text_digest: str
-    category: str
-    state: str
-    reach: float | None
 
 
 def digests(db: sa.Connection) -> dict[str, Digests]:
@@ -103,6 +91,11 @@ def entries(db: sa.Connection, *states: State) -> list[Entry]:
     query = sa.select(*questions.c[Entry._fields]).where(_among(states))
     found = (Entry(*row) for row in bulk.stream(db, query))
     return sorted(found, key=lambda entry: age_order(entry.id, entry.created_at))
+
+
+def worded(db: sa.Connection, *states: State) -> list[Entry]:
+    """The `entries` that can be matched."""
+    return [entry for entry in entries(db, *states) if entry.text_digest]
 
 
 def texts(db: sa.Connection, ids: Sequence[str]) -> list[Text]:

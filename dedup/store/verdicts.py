@@ -10,7 +10,8 @@ from dedup.records import Link, Verdicts, now
 from dedup.store import bulk, questions
 from dedup.store.tables import exported, verdicts
 
-MODERATOR, SOURCE = "moderator", "source"
+# Who decided: a moderator who was shown the pair, the forum's own tables, or a file of closures.
+MODERATOR, SOURCE, CLOSURE = "moderator", "source", "closure"
 
 
 class Decision(NamedTuple):
@@ -23,12 +24,16 @@ def history(db: sa.Connection) -> dict[Link, Decision]:
     return {Link(*row[:2]): Decision(*row[2:]) for row in bulk.stream(db, verdicts.select())}
 
 
-def load(db: sa.Connection) -> Verdicts:
+def load(db: sa.Connection, origin: str | None = None) -> Verdicts:
     return {
         link: decision.is_duplicate
         for link, decision in history(db).items()
-        if decision.is_duplicate is not None
+        if decision.is_duplicate is not None and origin in (None, decision.origin)
     }
+
+
+def load_reviewed(db: sa.Connection) -> Verdicts:
+    return load(db, MODERATOR)
 
 
 def load_binding(db: sa.Connection) -> Verdicts:

@@ -58,6 +58,18 @@ def queue(db: sa.Connection, threshold: float, since: datetime | None = None) ->
     return undecided(ranked_pairs(db, threshold, since), verdicts.load_binding(db))
 
 
+def pairs_of(db: sa.Connection, ids: Iterable[str]) -> list[tuple[Pair, datetime | None]]:
+    """These questions' pairs, each with its question's date."""
+    query = sa.select(pairs, questions.c.created_at).join(
+        questions, questions.c.id == pairs.c.question_id
+    )
+    return [(Pair(*row[:3]), row[3]) for row in bulk.select(db, query, pairs.c.question_id, ids)]
+
+
+def scores(db: sa.Connection) -> list[float]:
+    return [row.score for row in bulk.stream(db, sa.select(pairs.c.score))]
+
+
 def best_scores(db: sa.Connection) -> list[float]:
     """For each question, the score of its best older match."""
     return list(db.scalars(sa.select(sa.func.max(pairs.c.score)).group_by(pairs.c.question_id)))

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
+from typing import Self, TypeVar
 from zlib import crc32
 
 import numpy as np
@@ -20,9 +20,12 @@ from dedup.text.boilerplate import common_phrases, without_boilerplate
 
 BODY_READ = 1500  # characters
 MOST_TERMS = 100_000
+SAMPLE = 50_000  # posts are enough to learn from
 # Dotted numbers stay whole, as do C++ and C#. Scripts without spaces go a character at a time.
 WORD = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|\d+(?:[.:/-]\d+)+|[^\W_]+(?:\+\+|#)?")
 LONGEST_STEMMED = 24
+
+Post = TypeVar("Post")
 
 _stemmer = Stemmer.Stemmer("english", 0)
 
@@ -36,6 +39,10 @@ def _term(word: str) -> int:
 def terms(text: str) -> list[int]:
     """A 32-bit digest of each word's stem. It is never zero, and odd if the word has a digit."""
     return list(map(_term, WORD.findall(text[:BODY_READ].lower())))
+
+
+def sampled(posts: Sequence[Post]) -> Sequence[Post]:
+    return posts[:: len(posts) // SAMPLE + 1]
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,11 @@ import pandas as pd
 from dedup.models import Model
 from dedup.progress import progress
 from dedup.records import Text
-from dedup.text.lexicon import Lexicon
+from dedup.text.lexicon import Lexicon, sampled
 from dedup.training import metrics
 from dedup.training.data import read_pairs, require_both_kinds
 
 PAIRS_AT_ONCE = 4096
-LEXICON_SAMPLE = 50_000
 MISTAKES_OF_EACH_KIND = 5
 
 
@@ -56,7 +55,7 @@ def evaluate_pairs(model: Model, path: Path, threshold: float) -> Evaluation:
 def score_pairs(model: Model, pairs: pd.DataFrame) -> np.ndarray:
     """The pairs' own texts stand in for the forum, from which word rarity is learned."""
     texts = sorted({*pairs["one"], *pairs["other"]})
-    lexicon = Lexicon.learn([Text(text) for text in texts[:: len(texts) // LEXICON_SAMPLE + 1]])
+    lexicon = Lexicon.learn([Text(text) for text in sampled(texts)])
     scores = []
     with progress("Scoring", total=len(pairs), unit="pairs") as bar:
         for start in range(0, len(pairs), PAIRS_AT_ONCE):

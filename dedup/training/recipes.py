@@ -1,6 +1,5 @@
 """A whole training, from files to a model's folder."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,16 +8,13 @@ from typing import Any
 import pandas as pd
 
 from dedup.config import TrainConfig
-from dedup.errors import InputError
-from dedup.models.bundle import MANIFEST, choose_device, save_model
+from dedup.models.bundle import check_vacant, choose_device, save_model
 from dedup.training.data import hold_out, read_pairs, read_titles, require_both_kinds
 from dedup.training.distilled.recipes import TOWERS, train_distilled
 from dedup.training.published.curve import best_epoch, write_curve
 from dedup.training.published.recipes import train_published
 from dedup.training.published.settings import choose_settings
 from dedup.training.workshop import Workshop
-
-log = logging.getLogger(__name__)
 
 CURVE = "learning-curve.csv"
 FEWEST_OF_EACH = 10
@@ -39,8 +35,7 @@ class Order:
 def train(order: Order, config: TrainConfig, device: str) -> dict[str, Any]:
     """Write the model, and return what is known of it."""
     out = order.out
-    if out.exists() and any(out.iterdir()) and not (out / MANIFEST).exists():
-        raise InputError(f"{out} holds other files. Name a new folder with --out.")
+    check_vacant(out)
     chosen = choose_device(device)
     files = [pairs for path in order.pairs if len(pairs := read_pairs(path))]
     titles = [title for path in order.texts for title in read_titles(path)]
@@ -49,7 +44,7 @@ def train(order: Order, config: TrainConfig, device: str) -> dict[str, Any]:
     facts: dict[str, Any] = {"model": out, "recipe": order.recipe, "device": chosen.type}
 
     if order.recipe in TOWERS:
-        workshop = _open_workshop(out, config)
+        workshop = Workshop.beside(out, config)
         save_model(train_distilled(order.recipe, files, titles, config, workshop, chosen), out)
         (out / CURVE).unlink(missing_ok=True)
         return facts | {"can_rank": True}
@@ -57,7 +52,7 @@ def train(order: Order, config: TrainConfig, device: str) -> dict[str, Any]:
     settings = choose_settings(order.recipe, config, order.as_published)
     parts = (pairs, read_pairs(order.dev)) if order.dev else hold_out(pairs, config.seed)
     require_both_kinds(parts[1], "The dev pairs", 1)
-    model, curve = train_published(*parts, titles, settings, _open_workshop(out, config), chosen)
+    model, curve = train_published(*parts, titles, settings, Workshop.beside(out, config), chosen)
     save_model(model, out)
     write_curve(curve, out / CURVE)
     best = best_epoch(curve)
@@ -71,10 +66,3 @@ def train(order: Order, config: TrainConfig, device: str) -> dict[str, Any]:
         "dev_threshold": best.threshold,
         "curve": out / CURVE,
     }
-
-
-def _open_workshop(out: Path, config: TrainConfig) -> Workshop:
-    folder = Path(config.work_folder or f"{out.resolve()}.work")
-    workshop = Workshop(folder)
-    log.info("Checkpoints go to %s. Run the same command again to resume.", folder)
-    return workshop

@@ -1,15 +1,19 @@
 """The folder in which a training keeps its finished steps, so that none is done twice."""
 
+import logging
 from collections.abc import Callable, Iterable
 from hashlib import sha256
 from os import getpid
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import torch
 
+from dedup.config import TrainConfig
 from dedup.errors import DedupError, InputError
+
+log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -18,6 +22,16 @@ class Workshop:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
+
+    @staticmethod
+    def folder_for(out: Path, config: TrainConfig) -> Path:
+        return Path(config.work_folder or f"{out.resolve()}.work")
+
+    @classmethod
+    def beside(cls, out: Path, config: TrainConfig) -> Self:
+        workshop = cls(cls.folder_for(out, config))
+        log.info("Checkpoints go to %s. Run the same command again to resume.", workshop.folder)
+        return workshop
 
     def place(self, step: str, inputs: Iterable[object]) -> Path:
         """A file's name follows from all that went into it, so a stale one is never taken up."""

@@ -34,9 +34,11 @@ class Reranking(NamedTuple):
     words: float = 0
     bias: float = 0
 
+    def logits(self, evidence: np.ndarray) -> np.ndarray:
+        return np.asarray(self.network * evidence[:, 0] + self.words * evidence[:, 1] + self.bias)
+
     def score(self, evidence: np.ndarray) -> np.ndarray:
-        logits = self.network * evidence[:, 0] + self.words * evidence[:, 1] + self.bias
-        return torch.from_numpy(logits).sigmoid().numpy()
+        return torch.from_numpy(self.logits(evidence)).sigmoid().numpy()
 
 
 class PublishedBlueprint(Blueprint):
@@ -97,8 +99,9 @@ class PublishedModel(Model):
             parts.append(functional.normalize(torch.cat(halves, dim=1)).cpu().numpy())
         return np.concatenate(parts)
 
-    def score(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
-        return self.blueprint.reranking.score(self.evidence(these, those))
+    def opinions(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+        evidence = self.evidence(these, those)
+        return np.column_stack([self.blueprint.reranking.logits(evidence), evidence[:, 1]])
 
     def classify(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
         return Reranking().score(self.evidence(these, those))

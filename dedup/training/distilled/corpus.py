@@ -5,16 +5,18 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from dedup.training.distilled.mentions import mentions
+
 WORD = re.compile(r"[^\W\d_]{3,}")
 COMMON_WORDS = 150  # left in place, so that a text with swapped words still reads as a question
 SWAPPED_SHARE = 0.25
-TEXTS_PER_PASSAGE = 50
+TEXTS_PER_PASSAGE, QUESTIONS_PER_MENTION = 50, 16
 
 
 def distillation_corpus(
     questions: Iterable[str], titles: Iterable[str], vocabulary: Iterable[str], seed: int
 ) -> list[str]:
-    """Real texts, texts with rare words swapped in, and passages of several sentences."""
+    """Real texts, texts with rare words swapped in, passages, and questions about wording."""
     rng = random.Random(seed)
     pool = sorted(set(questions))
     rng.shuffle(pool)
@@ -28,7 +30,7 @@ def distillation_corpus(
     swapped = [_swap_words(text, common, rare, rng) for text in real[:cut]]
     corpus = swapped + real[cut:] + _passages(real, common, rng)
     rng.shuffle(corpus)
-    return corpus
+    return corpus + mentions(pool, len(pool) // QUESTIONS_PER_MENTION, rng)
 
 
 def _swap_words(text: str, common: set[str], rare: Sequence[str], rng: random.Random) -> str:

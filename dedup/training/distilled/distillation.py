@@ -9,6 +9,7 @@ from torch.nn import functional
 from dedup.models.tokens import Tokens
 from dedup.models.towers import Tower
 from dedup.progress import progress
+from dedup.training.descent import Descent, Rates
 from dedup.training.workshop import keep, recall
 
 log = logging.getLogger(__name__)
@@ -18,8 +19,7 @@ NEIGHBOURHOOD = 16  # texts on one topic that enter a batch together
 TEXTS_PER_TOPIC = 128
 TEMPERATURE = 0.05
 NEIGHBOUR_WEIGHT = 0.5
-NETWORK_RATE, EMBEDDING_RATE = 2e-3, 3e-3
-WARM_UP = 0.02
+RATES = Rates(network=2e-3, tables=3e-3)
 
 
 def principal_axes(vectors: torch.Tensor, dimensions: int) -> torch.Tensor:
@@ -44,38 +44,25 @@ def distil(
 ) -> None:
     """Train in place, going on from the checkpoint if there is one."""
     device = tower.embedding.weight.device
-    tables = [tower.embedding.weight, tower.salience.weight]
-    network = [weight for weight in tower.parameters() if all(weight is not t for t in tables)]
-    optimisers = [
-        torch.optim.AdamW(network, NETWORK_RATE, betas=(0.9, 0.99), weight_decay=0.02, fused=True),
-        torch.optim.SparseAdam(tables, EMBEDDING_RATE, betas=(0.8, 0.99)),
-    ]
-    parts: list[Tower | torch.optim.Optimizer] = [tower, *optimisers]
-    done = 0
+    descent, done = Descent(tower, RATES), 0
     if saved := recall(checkpoint):
-        done, states = saved
-        for part, state in zip(parts, states, strict=True):
-            part.load_state_dict(state)
+        done, (weights, *states) = saved
+        tower.load_state_dict(weights)
+        descent.resume(states)
 
     for epoch in range(done, epochs):
-        batches = _topical_batches(targets, torch.Generator().manual_seed(seed + epoch))
+        batches = topical_batches(targets, torch.Generator().manual_seed(seed + epoch))
         total = 0.0
         for step, rows in enumerate(progress(f"Tower, epoch {epoch + 1}", batches, unit="batches")):
-            elapsed = (epoch + (step + 0.5) / len(batches)) / epochs
             vectors = tower(corpus.select(rows).to(device)).vectors
-            loss = _loss(vectors, targets[rows].to(device))
-            loss.backward()
+            loss = imitation_loss(vectors, targets[rows].to(device))
+            descent.step(loss, (epoch + (step + 0.5) / len(batches)) / epochs)
             total += loss.item()
-            for optimiser in optimisers:
-                pace = min(elapsed / WARM_UP, 1, 1.5 * (1 - elapsed))
-                optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * pace
-                optimiser.step()
-                optimiser.zero_grad()
         log.info("Tower, epoch %d of %d: loss %.4f", epoch + 1, epochs, total / len(batches))
-        keep((epoch + 1, [part.state_dict() for part in parts]), checkpoint)
+        keep((epoch + 1, [tower.state_dict(), *descent.state()]), checkpoint)
 
 
-def _topical_batches(targets: torch.Tensor, random: torch.Generator) -> list[torch.Tensor]:
+def topical_batches(targets: torch.Tensor, random: torch.Generator) -> list[torch.Tensor]:
     """Batches in which each text meets near neighbours, the ones that are hard to rank."""
     shuffled = torch.randperm(len(targets), generator=random)
     centres = targets[shuffled[: len(targets) // TEXTS_PER_TOPIC + 1]]
@@ -85,7 +72,7 @@ def _topical_batches(targets: torch.Tensor, random: torch.Generator) -> list[tor
     return list(torch.cat([groups[number] for number in order]).split(BATCH))
 
 
-def _loss(vectors: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+def imitation_loss(vectors: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     """Point where the teacher points, and rank the rest of the batch as the teacher does."""
 
     def preferences(points: torch.Tensor) -> torch.Tensor:

@@ -10,9 +10,9 @@ import torch
 
 from dedup.clusters import connected
 from dedup.models.published.model import PublishedModel, Reranking
+from dedup.probability import fit_evidence
 from dedup.records import Text
 from dedup.training import metrics
-from dedup.training.logistic import fit_logistic
 
 MOST_PAIRS, MOST_QUERIES = 10_000, 5_000
 CANDIDATES = 4
@@ -33,7 +33,7 @@ def rehearse(model: PublishedModel, train: pd.DataFrame, dev: pd.DataFrame) -> N
         meaning[asked] == meaning[found],
     )
     blueprint = model.blueprint
-    weights = fit_logistic(evidence, labels, np.array(blueprint.reranking))
+    weights = fit_evidence(evidence, labels, np.array(blueprint.reranking))
     if weights[:-1].any():  # or else every pair would score the same
         blueprint.reranking = Reranking(*weights.round(4).tolist())
     blueprint.threshold = metrics.best_f1_threshold(blueprint.reranking.score(evidence), labels)

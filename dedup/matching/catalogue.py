@@ -2,35 +2,25 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 import numpy as np
-import sqlalchemy as sa
 
 from dedup.config import Policy
-from dedup.errors import DedupError
 from dedup.models import Model
+from dedup.records import Entry, Link
 from dedup.search import displaced, nearest_older
-from dedup.store import encodings, questions
-from dedup.store.tables import State
 
 NO_TWIN = -1
 
 
-def load_encodings(db: sa.Connection, model: Model, digests: list[str]) -> np.ndarray:
-    """One record for each digest, in their order."""
-    rows = defaultdict(list)
-    for row, digest in enumerate(digests):
-        rows[digest].append(row)
-    records = np.zeros(len(digests), model.record)
-    for digest, data in encodings.load(db):
-        if len(data) == model.record.itemsize and digest in rows:
-            records[rows.pop(digest)] = np.frombuffer(data, model.record)
-    if rows:
-        raise DedupError("Encodings in the store are missing or damaged. Do `dedup run --full`.")
-    return records
+def link_rows(links: Iterable[Link], row_of: Mapping[str, int]) -> np.ndarray:
+    """The newer row and the older, for each link whose questions are both here."""
+    ends = [(row_of[one], row_of[other]) for one, other in links if row_of.keys() >= {one, other}]
+    return -np.sort(-np.array(ends, np.int64).reshape(-1, 2))
 
 
 @dataclass
@@ -42,26 +32,41 @@ class _Pool:
 
 
 class Catalogue:
-    def __init__(self, db: sa.Connection, model: Model, policy: Policy) -> None:
-        self.entries = [entry for entry in questions.entries(db) if entry.text_digest]
-        self.encodings = load_encodings(db, model, [entry.text_digest for entry in self.entries])
-        self._model = model
+    def __init__(
+        self, entries: Sequence[Entry], encodings: np.ndarray, model: Model, policy: Policy
+    ) -> None:
+        self.entries, self.encodings, self.model = entries, encodings, model
+        self.row_of = {entry.id: row for row, entry in enumerate(entries)}
         self._oldest = self._oldest_allowed(policy.max_age_gap_days)
-        categories = [entry.category if policy.within_category else "" for entry in self.entries]
-        self._category = np.unique(np.array(categories, dtype=object), return_inverse=True)[1]
+        self._category = self.categories if policy.within_category else np.zeros(len(entries), int)
         self.twins = self._find_twins()
         # A copy is searched through its twin, unless the age gap can put that out of reach.
         self._searched = (self.twins == NO_TWIN) | (policy.max_age_gap_days is not None)
         self._pools: dict[int, _Pool] = {}
 
+    @cached_property
+    def categories(self) -> np.ndarray:
+        names = np.array([entry.category for entry in self.entries], dtype=object)
+        return np.unique(names, return_inverse=True)[1]
+
+    @cached_property
+    def dates(self) -> np.ndarray:
+        return np.array([entry.created_at for entry in self.entries], "datetime64[s]")
+
+    def as_rows(self, links: Iterable[Link]) -> np.ndarray:
+        return link_rows(links, self.row_of)
+
+    def vectors(self, rows: np.ndarray) -> np.ndarray:
+        return self.model.vectors(self.encodings[rows])
+
     def candidates(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The cosines and rows of the nearest older questions, for rows that have no twin."""
+        """The nearness and rows of the nearest older questions, for rows that have no twin."""
         cosines = np.empty((len(rows), count), np.float32)
         found = np.empty((len(rows), count), np.int64)
         for category, mine in self._by_category(rows):
             if category not in self._pools:
                 members = np.flatnonzero((self._category == category) & self._searched)
-                self._pools[category] = _Pool(members, self._vectors(members))
+                self._pools[category] = _Pool(members, self._search_vectors(members))
             pool = self._pools[category]
             places = pool.rows.searchsorted(rows[mine])
             oldest = pool.rows.searchsorted(self._oldest[rows[mine]])
@@ -69,9 +74,8 @@ class Catalogue:
             found[mine] = pool.rows[nearest]
         return cosines, found
 
-    def displaced_by_arrivals(self) -> list[str]:
+    def displaced_by(self, arrived: np.ndarray) -> list[str]:
         """The matched questions that would now choose an edited or newly shown older one."""
-        arrived = np.array([entry.state == State.ARRIVED for entry in self.entries], bool)
         reach = np.array([np.inf if e.reach is None else e.reach for e in self.entries])
         # Only what is newer than an arrival can be displaced: on most nights, nothing.
         involved = np.flatnonzero((arrived | np.isfinite(reach)) & (arrived.cumsum() > 0))
@@ -80,11 +84,11 @@ class Catalogue:
             rows = involved[mine]
             if not arrived[rows].all():
                 arrivals = np.flatnonzero(arrived[rows])
-                found.extend(rows[displaced(self._vectors(rows), arrivals, reach[rows])])
+                found.extend(rows[displaced(self._search_vectors(rows), arrivals, reach[rows])])
         return [self.entries[row].id for row in found]
 
-    def _vectors(self, rows: np.ndarray) -> np.ndarray:
-        return self._model.vectors(self.encodings[rows])
+    def _search_vectors(self, rows: np.ndarray) -> np.ndarray:
+        return self.model.search_vectors(self.encodings[rows])
 
     def _by_category(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         for category in np.unique(self._category[rows]):

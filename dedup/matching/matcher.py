@@ -1,0 +1,88 @@
+"""Find questions' older candidates, and score them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dedup.config import MatchConfig
+from dedup.matching.catalogue import NO_TWIN, Catalogue
+from dedup.matching.clues import CLUES, gather_clues
+from dedup.matching.history import History
+from dedup.models.model import Adaptation
+from dedup.probability import sigmoid
+from dedup.records import IDENTICAL, Verdicts
+
+DECIMALS = 4
+HIGHEST = IDENTICAL - 10**-DECIMALS
+NO_CANDIDATE = -1
+UNREACHABLE = 1.0  # only an equal text can displace a twin
+
+
+@dataclass(frozen=True)
+class Matches:
+    """A row for each question, and a column for each of its candidates."""
+
+    rows: np.ndarray
+    older: np.ndarray
+    scores: np.ndarray  # NO_CANDIDATE where it has too few
+    reaches: np.ndarray  # how near another question must be to become a candidate
+    is_copy: np.ndarray  # whether its one candidate has the very same text
+    clues: np.ndarray  # empty unless the model is adapted
+
+    @property
+    def exists(self) -> np.ndarray:
+        return np.asarray(self.scores != NO_CANDIDATE)
+
+    @property
+    def is_compared(self) -> np.ndarray:
+        """The pairs that a model has scored."""
+        return np.asarray(self.exists & ~self.is_copy[:, None])
+
+    @property
+    def is_best(self) -> np.ndarray:
+        places = np.arange(self.older.shape[1])
+        return np.asarray(self.exists & (places == self.scores.argmax(axis=1)[:, None]))
+
+
+def _weigh(clues: np.ndarray, adaptation: Adaptation) -> np.ndarray:
+    """The logits of an adapted model."""
+    weights = np.array([adaptation.weights.get(name, 0) for name in CLUES])
+    return np.asarray((clues * weights).sum(-1) + adaptation.bias)
+
+
+class Matcher:
+    def __init__(self, catalogue: Catalogue, verdicts: Verdicts, config: MatchConfig) -> None:
+        self._catalogue, self._verdicts, self._config = catalogue, verdicts, config
+
+    def match(self, rows: np.ndarray) -> Matches:
+        catalogue, count = self._catalogue, self._config.candidates
+        is_copy = catalogue.twins[rows] != NO_TWIN
+        nearness = np.full((len(rows), count), -np.inf, np.float32)
+        older = np.zeros(nearness.shape, np.int64)
+        nearness[~is_copy], older[~is_copy] = catalogue.candidates(rows[~is_copy], count)
+        exists = np.isfinite(nearness)
+
+        model, encodings = catalogue.model, catalogue.encodings
+        these, those = encodings[rows[exists.nonzero()[0]]], encodings[older[exists]]
+        scores, clues = np.full(older.shape, NO_CANDIDATE, np.float64), np.empty((len(rows), 0, 0))
+        if not self._config.rerank:
+            scores[exists] = (model.vectors(these) * model.vectors(those)).sum(1).clip(0)
+        elif model.adaptation:
+            opinions = np.zeros((*older.shape, 2))
+            opinions[exists] = model.opinions(these, those)
+            clues = gather_clues(catalogue, self._history, rows, older, exists, opinions)
+            scores[exists] = sigmoid(_weigh(clues[exists], model.adaptation))
+        else:
+            scores[exists] = model.score(these, those)
+
+        scores = scores.clip(max=HIGHEST)
+        older[is_copy, 0], scores[is_copy, 0] = catalogue.twins[rows[is_copy]], IDENTICAL
+        reaches = np.where(is_copy, UNREACHABLE, nearness[:, -1].clip(-1))
+        return Matches(rows, older, scores, reaches, is_copy, clues)
+
+    @cached_property
+    def _history(self) -> History:
+        catalogue = self._catalogue
+        links = catalogue.as_rows(link for link, value in self._verdicts.items() if value)
+        return History(len(catalogue.entries), links, catalogue.vectors)
