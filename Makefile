@@ -15,7 +15,7 @@ demo: $(VENV)/.installed
 	$(BIN)/dedup report build/demo/report.html --store sqlite:///build/demo/forum.db
 
 test: $(VENV)/.developing
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2
 
 lint: $(VENV)/.developing
 	$(BIN)/ruff check .

@@ -2,16 +2,15 @@
 
 import heapq
 from collections import Counter, defaultdict, deque
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 
 from dedup.records import IDENTICAL, Cluster, Link, Pair, Verdicts
 
 Members = dict[str, float]
 
-USUAL_CANDIDATES = 10
-CROWDED = 0.25  # if even its last candidate scores this, a question had more duplicates than room
-ENOUGH_TIES = 4  # for each member, between crowded groups
+CROWDED = 10  # a question with so many pairs had no room for more
+ENOUGH_TIES = 3  # for each member, between crowded groups
 
 
 class _Groups:
@@ -55,7 +54,7 @@ def undecided(pairs: Iterable[Pair], verdicts: Verdicts) -> list[Pair]:
     """The pairs on which the verdicts say nothing, even by implication.
 
     Confirmed pairs make groups of one question. Within a group, and between two groups that a
-    rejection parts, there is nothing left to ask.
+    rejection parts, there is nothing left to ask. Between any other two, the first pair is enough.
     """
     group = connected(link for link, is_duplicate in verdicts.items() if is_duplicate)
 
@@ -63,7 +62,10 @@ def undecided(pairs: Iterable[Pair], verdicts: Verdicts) -> list[Pair]:
         return Link.between(group.get(one, one), group.get(other, other))
 
     settled = {between_groups(*link) for link in verdicts}
-    return [pair for pair in pairs if between_groups(*pair[:2]) not in settled]
+    first: dict[Link, Pair] = {}
+    for pair in pairs:
+        first.setdefault(between_groups(*pair[:2]), pair)
+    return [pair for link, pair in first.items() if link not in settled]
 
 
 def form_groups(pairs: Sequence[Pair], verdicts: Verdicts, threshold: float) -> list[Members]:
@@ -93,7 +95,9 @@ def form_groups(pairs: Sequence[Pair], verdicts: Verdicts, threshold: float) -> 
         if groups.find(one) == groups.find(other):
             copies.join(one, other)
     ties |= dict.fromkeys(confirmed, IDENTICAL)
-    _merge_alike(groups, copies, ties, _crowding(pairs, joinable), threshold)
+    own_pairs = Counter(question for question, _, _ in pairs if question in joinable)
+    crowded = [question for question, number in own_pairs.items() if number >= CROWDED]
+    _merge_alike(groups, copies, ties, crowded, threshold)
 
     found: dict[str, Members] = defaultdict(dict)
     for (one, other), score in ties.items():
@@ -103,24 +107,11 @@ def form_groups(pairs: Sequence[Pair], verdicts: Verdicts, threshold: float) -> 
     return sorted(found.values(), key=min)
 
 
-def _crowding(pairs: Sequence[Pair], among: Container[str]) -> dict[str, float]:
-    """From 0 to 1, for the questions whose candidates were all worth keeping."""
-    scores = defaultdict(list)
-    for question, _, score in pairs:
-        if question in among:
-            scores[question].append(score)
-    return {
-        question: min(1, sorted(own)[-USUAL_CANDIDATES] / CROWDED)
-        for question, own in scores.items()
-        if len(own) >= USUAL_CANDIDATES
-    }
-
-
 def _merge_alike(
     groups: _Groups,
     copies: _Groups,
     ties: Mapping[Link, float],
-    crowding: Mapping[str, float],
+    crowded: Iterable[str],
     threshold: float,
 ) -> None:
     """Average linkage, the most alike first. Copies of one text count once."""
@@ -129,9 +120,7 @@ def _merge_alike(
         link = Link.between(copies.find(one), copies.find(other))
         between_texts[link] = max(score, between_texts.get(link, 0))
     sizes = Counter(map(groups.find, {text for link in between_texts for text in link}))
-    crowds: dict[str, float] = defaultdict(float)
-    for question in sorted(crowding):
-        crowds[groups.find(question)] += crowding[question]
+    crowds = Counter(map(groups.find, crowded))
     totals: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for link, score in sorted(between_texts.items()):
         one, other = map(groups.find, link)
@@ -140,9 +129,9 @@ def _merge_alike(
 
     def likeness(one: str, other: str) -> float:
         smaller, larger = sorted((sizes[one], sizes[other]))
-        crowded = min(1, (crowds[one] + crowds[other]) / (smaller + larger))
+        crowding = min(1, (crowds[one] + crowds[other]) / (smaller + larger))
         for_each_member = totals[one].get(other, 0) / smaller
-        return for_each_member * (crowded / min(larger, ENOUGH_TIES) + (1 - crowded) / larger)
+        return for_each_member * (crowding / min(larger, ENOUGH_TIES) + (1 - crowding) / larger)
 
     def offer(one: str, other: str) -> None:
         if (mean := likeness(one, other)) >= threshold:

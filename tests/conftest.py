@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+import torch
 from hypothesis import settings
 
 from tests.support import Forum, engine_for, unavailable
+from tests.toy_pairs import ACTS, FORMS, THINGS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -62,3 +64,17 @@ def lite(new_database):
 def shared():
     folder = Path(__file__).parents[2] / "shared"
     return folder if folder.is_dir() else unavailable("the evaluation data is not beside the code")
+
+
+@pytest.fixture
+def tiny_transformer(tmp_path):
+    """A tiny, random sentence encoder in a folder."""
+    transformers = pytest.importorskip("transformers")
+    words = " ".join(["[PAD] [UNK] [CLS] [SEP] [MASK]", *THINGS, *ACTS, *FORMS]).split()
+    vocabulary = {word: number for number, word in enumerate(dict.fromkeys(words))}
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=len(vocabulary), num_hidden_layers=1, **sizes)
+    transformers.BertModel(config).save_pretrained(tmp_path / "tiny")
+    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(tmp_path / "tiny")
+    return tmp_path / "tiny"

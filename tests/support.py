@@ -14,6 +14,8 @@ from click.testing import CliRunner
 
 from dedup.cli import main
 from dedup.database import Database
+from dedup.errors import InputError
+from dedup.models import load_model
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE_CLUSTERS = [{1, 15, 29}, {2, 11}, {3, 18}, {4, 25}, {5, 22}, {6, 27}, {13, 31}]
@@ -34,6 +36,16 @@ QUESTIONS = sa.Table(
 
 def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def fetched(name):
+    """The name of a model that the hub, or its cache, has served."""
+    pytest.importorskip("sentence_transformers")
+    try:
+        load_model(name, "cpu")
+    except InputError as error:
+        unavailable(str(error))
+    return name
 
 
 def engine_for(url):

@@ -4,7 +4,7 @@ from random import Random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dedup.clusters import connected, contradictions, form_groups, number_groups
+from dedup.clusters import connected, contradictions, form_groups, number_groups, undecided
 from dedup.records import Cluster, Link, Pair
 
 IDS = "abcdefghij"
@@ -76,6 +76,11 @@ def test_a_group_too_large_for_all_its_pairs_to_be_stored_stays_whole():
         for older in random.sample(range(newer), min(newer, 10))
     ]
     assert max(map(len, form_groups(pairs, {}, 0.5))) >= 55
+
+
+def test_the_queue_asks_once_about_a_confirmed_group():
+    pairs = [Pair("c", "b", 0.9), Pair("c", "a", 0.8), Pair("d", "a", 0.7), Pair("b", "a", 0.6)]
+    assert undecided(pairs, {Link("a", "b"): True}) == [pairs[0], pairs[2]]
 
 
 def test_copies_count_as_one_member():

@@ -1,31 +1,24 @@
+import random
+import re
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from dedup.models import load_model
 from dedup.records import Text
 from dedup.training.distilled import distillation
+from dedup.training.distilled.mentions import mentions
 from tests.support import configure, dedup, refusal, write_csv
-from tests.toy_pairs import ACTS, FORMS, THINGS, labelled_pairs
+from tests.toy_pairs import labelled_pairs
 
 TRAIN = ["train", "--recipe", "cnn", "--pairs", "pairs.csv", "--out", "model"]
 
 
 @pytest.fixture
-def teacher():
-    """A tiny, random sentence encoder in a folder."""
-    transformers = pytest.importorskip("transformers")
-    words = " ".join(["[PAD] [UNK] [CLS] [SEP] [MASK]", *THINGS, *ACTS, *FORMS]).split()
-    vocabulary = {word: number for number, word in enumerate(dict.fromkeys(words))}
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
-    config = transformers.BertConfig(vocab_size=len(vocabulary), num_hidden_layers=1, **sizes)
-    transformers.BertModel(config).save_pretrained("teacher")
-    transformers.BertTokenizer(vocab=vocabulary).save_pretrained("teacher")
-    configure("[train]\nteacher = 'teacher'\nepochs = 20")
+def teacher(tiny_transformer):
+    configure(f"[train]\nteacher = '{tiny_transformer}'\nepochs = 20")
     write_csv("pairs.csv", list(labelled_pairs(1500, seed=0)))
 
 
@@ -68,6 +61,14 @@ def test_the_recipe_learns_resumes_and_serves_the_job(recipe, teacher, lite, mon
 def test_bad_pairs(content, cause):
     Path("pairs.csv").write_text(content)
     assert cause in refusal(*TRAIN)
+
+
+def test_mentions_put_other_phrases_between_the_quotes():
+    texts = ['What does "ergo" mean?', "How do I get from here to there", 'Who sang "Help"?']
+    made = mentions(texts, 30, random.Random(0))
+    assert all(re.fullmatch(r'What does "[\w ]+" mean\?', text) for text in made)
+    assert len(set(made)) > 10
+    assert mentions(texts[1:], 30, random.Random(0)) == []
 
 
 def test_a_missing_teacher_names_the_extra(monkeypatch):

@@ -52,6 +52,29 @@ def test_the_tower_reads_the_body(model):
     assert vectors[0] @ vectors[1] > vectors[0] @ vectors[2] + 0.2
 
 
+def test_word_order_counts(model):
+    titles = [
+        "Train from Nice to Monaco",
+        "A train from Nice to Monaco",
+        "A train from Monaco to Nice",
+    ]
+    records = model.encode(list(map(Text, titles)), LEXICON)
+    same, reverse = model.opinions(records[[0, 0]], records[1:])[:, 0]
+    assert same > reverse + 1
+
+
+def test_exact_words_bring_bug_reports_together(model):
+    trace = " ".join(f"at org.example.store.Segment{n}Reader.readBlock()" for n in "ABCDEFGH")
+    prose = " ".join(text.body for text in TEXTS[:3])
+    texts = [Text("It crashes", f"{prose[:300]} {trace}"), Text("Startup fails", trace), TEXTS[9]]
+    records = model.encode(texts, LEXICON)
+    tower, search = model.vectors(records), model.search_vectors(records)
+    gain = (search @ search.T - tower @ tower.T)[0]
+    assert gain[1] > 0.08 > 2 * abs(gain[2])
+    titles = model.encode([Text(text.title) for text in texts], LEXICON)
+    np.testing.assert_array_equal(model.search_vectors(titles), model.vectors(titles))
+
+
 def test_a_saved_model_scores_as_before(model):
     save_model(model, Path("copy"))
     np.testing.assert_allclose(all_scores(load_model("copy", "cpu")), all_scores(model), atol=1e-3)

@@ -1,4 +1,5 @@
-"""What predicts a duplicate. An adapted model has a weight for each of these clues.
+"""What predicts a duplicate. An adapted model has a weight for each clue; docs/adapting.md
+says what they mean.
 
 Each is scaled so that a step of 1 is a large one, since fitting holds all weights back alike.
 """
@@ -8,19 +9,10 @@ import numpy as np
 from dedup.matching.catalogue import Catalogue
 from dedup.matching.history import History
 
-CLUES = {
-    "text": "the pair classifier's opinion",
-    "meaning": "the tower's cosine",
-    "wording": "exact words in common",
-    "days_apart": "the age gap in days",
-    "posts_apart": "the share of the forum that was asked between the two",
-    "same_category": "being in one category",
-    "times_original": "how often the older has been the original",
-    "group_size": "how many confirmed duplicates the older has",
-    "group_meaning": "likeness to those duplicates as a whole",
-    "group_support": "how the older and its duplicates stand out among the candidates",
-    "often_closed": "how many of the candidates were duplicates themselves",
-}
+CLUES = (
+    *("text", "meaning", "wording", "days_apart", "posts_apart", "same_category"),
+    *("times_original", "group_size", "group_meaning", "group_support", "often_closed"),
+)
 STRETCH = 10  # of a cosine
 FOCUS_ON_WORDING = 0.15
 FAR = -1000

@@ -9,17 +9,17 @@ from torch import nn
 from torch.nn import functional
 
 from dedup.models.encoder import FILTER_GROUPS
-from dedup.models.exact_words import FULL_BODY
+from dedup.models.exact_words import FULL_BODY, MUCH_CODE
 
 # The training pairs are titles, labelled more strictly than moderators close posts. These weights
 # carry the classifier over to real forums; docs/model-card.md says how they were chosen.
-TITLE_WORDING, BODY_WORDING = 0.1, 0.5  # the worth of exact words, beside the tower's cosine
+# The worth of exact words beside the tower's cosine: in any posts, more in bodies, most in code.
+TITLE_WORDING, BODY_WORDING, CODE_WORDING = 0.1, 0.25, 0.9
 USUAL_WORDING = 0.25  # of two bodies on one topic
-TITLE_TRUST, BODY_TRUST, LARGEST_CORRECTION = (
-    0.45,
-    0.1,
-    3,
-)  # how far the close reading moves a logit
+PHRASING = 0.08  # the worth of words in the same order
+# How far the close reading moves a logit. Its doubts carry over better than its praise.
+DOUBT, PRAISE, LARGEST_CORRECTION = 0.6, 0.3, 3
+TRUST_BESIDE_BODIES = 0.25  # since it reads only the titles
 SHARPNESS = 2.5  # spreads the scores over the whole range
 
 STRETCH, TYPICAL_LIKENESS = 20, 0.85  # bring the broad opinion's inputs to a trainable scale
@@ -40,6 +40,7 @@ class Side(NamedTuple):
     rarity: torch.Tensor
     uses: torch.Tensor
     title_terms: torch.Tensor
+    code: torch.Tensor
 
     @classmethod
     def of(cls, records: np.ndarray, device: torch.device) -> Self:
@@ -59,13 +60,12 @@ class Side(NamedTuple):
             field("rarity", np.float32, terms) / 255,
             field("uses", np.float32, terms),
             field("title_terms", np.int64),
+            field("code", np.float32) / MUCH_CODE,
         )
 
 
 class PairClassifier(nn.Module, ABC):
     """In both methods, `words` is the tower's embedding table."""
-
-    is_english = True
 
     @abstractmethod
     def forward(
@@ -100,8 +100,8 @@ def _in_no_order(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
 class ComparingClassifier(PairClassifier):
     """A broad opinion on the whole posts, corrected by a close reading of the two titles.
 
-    `unrelated` is the cosine that the tower gives to strangers. The close reading knows English
-    alone, so a tower for other languages goes without it.
+    The last three settings suit it to another tower than its own: the cosine which that gives to
+    strangers, how much help it needs with bodies, and how much from the close reading.
     """
 
     def __init__(
@@ -110,10 +110,11 @@ class ComparingClassifier(PairClassifier):
         width: int,
         hidden: int,
         unrelated: float = 0,
-        is_english: bool = True,
+        body_wording: float = BODY_WORDING,
+        trust: float = 1,
     ) -> None:
         super().__init__()
-        self.unrelated, self.is_english = unrelated, is_english
+        self.unrelated, self.body_wording, self.trust = unrelated, body_wording, trust
         self.project = nn.Linear(dimensions, 2 * width)
         # Linear, so that it stays sound on posts unlike any that it was trained on.
         self.broad = nn.Linear(2, 1)
@@ -131,10 +132,11 @@ class ComparingClassifier(PairClassifier):
     ) -> tuple[torch.Tensor, torch.Tensor]:
         overlap = _Overlap.of(one, other)
         logits = self._broad(one, other, overlap)
-        if self.is_english:
-            trust = TITLE_TRUST + (BODY_TRUST - TITLE_TRUST) * overlap.bodies
+        if self.trust:
+            trust = self.trust * (1 + (TRUST_BESIDE_BODIES - 1) * overlap.bodies)
             correction = self._close(one, other, overlap, words)
-            logits = logits + trust * correction.clamp(-LARGEST_CORRECTION, LARGEST_CORRECTION)
+            correction = correction.clamp(-LARGEST_CORRECTION, LARGEST_CORRECTION)
+            logits = logits + trust * correction * torch.where(correction < 0, DOUBT, PRAISE)
         return SHARPNESS * logits, overlap.wording
 
     def loss(
@@ -148,7 +150,9 @@ class ComparingClassifier(PairClassifier):
     def _broad(self, one: Side, other: Side, overlap: _Overlap) -> torch.Tensor:
         mine, theirs, wording, bodies = overlap
         meaning = ((one.vector * other.vector).sum(1) - self.unrelated) / (1 - self.unrelated)
-        exact = TITLE_WORDING * wording + BODY_WORDING * bodies * (wording - USUAL_WORDING)
+        extra = bodies * (self.body_wording + CODE_WORDING * torch.minimum(one.code, other.code))
+        exact = TITLE_WORDING * wording + extra * (wording - USUAL_WORDING)
+        exact = exact + PHRASING * _phrasing(one, other)
         renumbered = (_only_numbers(one, mine) * _only_numbers(other, theirs)).amax(0)
         evidence = torch.stack([meaning + exact - TYPICAL_LIKENESS, renumbered], dim=1)
         logits: torch.Tensor = self.broad(STRETCH * evidence)
@@ -188,6 +192,15 @@ class ComparingClassifier(PairClassifier):
             return torch.cat([torch.stack(numbers, dim=1), sums.flatten(1)], dim=1)
 
         return _in_no_order(summarise(one, mine, 2), summarise(other, theirs, 1))
+
+
+def _phrasing(one: Side, other: Side) -> torch.Tensor:
+    """The cosine of the titles' pairs of neighbouring tokens, as "from Nice" or "to Nice"."""
+    mine, theirs = (side.attention[:, 1:] > 0 for side in (one, other))
+    same = one.tokens[:, :, None] == other.tokens[:, None, :]
+    shared = same[:, 1:, 1:] & same[:, :-1, :-1] & mine[:, :, None] & theirs[:, None, :]
+    count = torch.minimum(shared.any(2).sum(1), shared.any(1).sum(1))
+    return count / (mine.sum(1) * theirs.sum(1)).clamp(min=1).sqrt()
 
 
 def _body_size(side: Side) -> torch.Tensor:

@@ -1,18 +1,22 @@
 """A post's exact words, weighted by their rarity in the forum. A tower blurs the rare ones."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from dedup.records import Text
-from dedup.text.lexicon import Lexicon, terms
+from dedup.text.lexicon import BODY_READ, Lexicon, terms
 
 TERMS_KEPT, TITLE_TERMS = 64, 24
 TITLE_EMPHASIS = 2  # a word in the title counts as this many in the body
 PRIOR_POSTS = 1000  # the weight of the model's own word counts beside the forum's
 RAREST = 1 / 3000  # rarer words all count alike, so that the forum's size hardly matters
 FULL_BODY = 20  # terms
+# As in readFile, file_name, java.io, utf8, 1.2.3, open() and std::map.
+CODE = re.compile(r"[a-z][A-Z]|[A-Za-z](?:[._][A-Za-z]{2}|[A-Za-z]-?\d)|\d\.\d+\.\d|\(\)|::")
+MUCH_CODE = 4
 SKETCH_SIZE, SKETCH_MARKS, SKETCH_WEIGHT = 128, 3, 0.3
 SKETCHES_AT_ONCE = 4096
 
@@ -21,6 +25,7 @@ FIELDS = [
     ("rarity", "u1", TERMS_KEPT),
     ("uses", "u1", TERMS_KEPT),
     ("title_terms", "u1"),
+    ("code", "u1"),  # how many names from code it has, up to MUCH_CODE
 ]
 
 
@@ -34,6 +39,8 @@ def fill_terms(
         found += [(row, term, TITLE_EMPHASIS + body.pop(term, 0), True) for term in title]
         found += [(row, term, uses, False) for term, uses in body.items()]
         records["title_terms"][row] = len(title)
+        code = CODE.findall(f"{text.title} {text.body[:BODY_READ]}")
+        records["code"][row] = min(len(code), MUCH_CODE)
     rows, digests, uses, in_title = np.array(found, np.int64).reshape(-1, 4).T
 
     usual = prior.count(digests) / prior.posts

@@ -16,6 +16,7 @@ from dedup.records import Text
 from dedup.text.lexicon import Lexicon
 
 SAME_VOCABULARY = 0.9
+BODY_WORDING, TRUST = 0.05, 0.2  # a transformer needs less of the classifier's help
 # No two of these have anything in common, so they show what cosine a model gives to strangers.
 STRANGERS = (
     "Why does my bread not rise?",
@@ -33,6 +34,7 @@ class TransformerBlueprint(DistilledBlueprint):
     transformer: str
     transformer_sha256: str
     dimensions: int
+    is_english: bool
 
 
 class TransformerModel(DistilledModel):
@@ -59,14 +61,17 @@ class TransformerModel(DistilledModel):
         strangers = transformer.encode(STRANGERS)
         cosines = (strangers @ strangers.T)[np.triu_indices(len(STRANGERS), 1)]
         ours, theirs = (set(some.get_vocab()) for some in (tokenizer, transformer.tokenizer))
+        is_english = len(ours & theirs) > SAME_VOCABULARY * len(ours | theirs)
         settings = shipped.blueprint.model_dump()
         settings["classifier"]["sizes"] |= {
             "unrelated": round(float(cosines.mean().clip(0, 0.9)), 1),
-            "is_english": len(ours & theirs) > SAME_VOCABULARY * len(ours | theirs),
+            "body_wording": BODY_WORDING,
+            "trust": TRUST * is_english,  # the close reading knows no other language
         }
         blueprint = TransformerBlueprint(
             **settings,
             transformer=name,
+            is_english=is_english,
             transformer_sha256=transformer.checksum(),
             dimensions=strangers.shape[1],
         )
@@ -93,7 +98,7 @@ class TransformerModel(DistilledModel):
 
     @property
     def is_english(self) -> bool:
-        return self.classifier.is_english
+        return self.blueprint.is_english
 
     @torch.no_grad()
     def encode(self, texts: Sequence[Text], lexicon: Lexicon) -> np.ndarray:

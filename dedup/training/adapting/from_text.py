@@ -24,6 +24,7 @@ PAIRING_POSTS, PAIRING_BATCH = 20_000, 256
 PAIRING_EPOCHS, PAIRING_RATES = 2, Rates(3e-4, 2e-3)
 PAIRING_BESIDE_TEACHER = 0.1  # its weight in the loss
 TEMPERATURE = 0.05
+NEIGHBOURS = 10
 AT_ONCE = 1024
 
 
@@ -79,14 +80,15 @@ def _imitate(
         return imitation_loss(reading.vectors, targets[rows]) + pairing
 
     def agreement(points: torch.Tensor) -> float:
-        ours, theirs = ((some[:held] @ some[held:].T).argmax(1) for some in (points, taught))
-        return float((ours == theirs).float().mean())
+        cosines = (some[:held] @ some[held:].T for some in (points, taught))
+        ours, theirs = (some.topk(NEIGHBOURS).indices for some in cosines)
+        return float((ours[:, :, None] == theirs[:, None, :]).any(2).float().mean())
 
     batches = [
         held + rows for _ in range(epochs) for rows in topical_batches(targets[held:], random)
     ]
     study("Learning from the teacher", model.encoder.tower, TEACHER_RATES, batches, loss)
-    measure = "posts whose nearest neighbour is the teacher's"
+    measure = "nearest neighbours shared with the teacher"
     return Check(measure, held, agreement(before), agreement(vectors()))
 
 
@@ -96,8 +98,8 @@ def _pair(model: DistilledModel, texts: list[Text], epochs: int, random: torch.G
     @torch.no_grad()
     def recognition() -> float:
         asked, others = read(torch.arange(held)), read(torch.arange(held, len(texts))[:AT_ONCE])
-        found = (asked.titles.vectors @ torch.cat([asked.bodies, others.bodies]).T).argmax(1)
-        return float((found == torch.arange(held)).float().mean())
+        cosines = asked.titles.vectors @ torch.cat([asked.bodies, others.bodies]).T
+        return float((1 / (cosines >= cosines.diagonal()[:, None]).sum(1)).mean())
 
     before, count = recognition(), len(texts) - held
     orders = (held + torch.randperm(count, generator=random) for _ in range(epochs))
@@ -110,7 +112,7 @@ def _pair(model: DistilledModel, texts: list[Text], epochs: int, random: torch.G
         batches,
         lambda rows: _pairing_loss(read(rows)),
     )
-    return Check("titles that find their own body", held, before, recognition())
+    return Check("reciprocal rank of a title's own body", held, before, recognition())
 
 
 def _held_out(count: int) -> int:

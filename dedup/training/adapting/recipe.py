@@ -101,13 +101,12 @@ class Adapting:
             self._progress.notes.append(f"{model.name} learns from verdicts, not from text alone.")
             return
         bare = bare_texts(texts, self._lexicon)
-        is_enough = len(set(bare)) >= FEWEST_TEXTS
-        check = (
-            learn_from_text(model, bare, teacher(), train.epochs, train.seed) if is_enough else None
-        )
-        if not check:
+        if len(set(bare)) < FEWEST_TEXTS:
+            self._progress.notes.append(f"It takes {FEWEST_TEXTS} questions to learn from text.")
+            return
+        if not (check := learn_from_text(model, bare, teacher(), train.epochs, train.seed)):
             self._progress.notes.append(
-                f"It takes {FEWEST_TEXTS} questions to learn from text, with bodies or a teacher."
+                "Titles without bodies teach nothing, but through a teacher."
             )
             return
         version = self._now(encode_all(model, texts, self._lexicon), self._version.adaptation)
@@ -182,7 +181,8 @@ class Adapting:
         before, after = (self._replay(some, rows) for some in (self._first, version))
         line = same_queue(before, after, self._model.threshold)
         # Closures miss duplicates, so the odds that they teach are too low, and never too high.
-        is_too_low = version.adaptation.learned_until and line.shift < 0
+        edge = logit(np.array(self._model.threshold))
+        is_too_low = version.adaptation.learned_until and line(edge) < edge
         return rescaled(version.adaptation, Calibration() if is_too_low else line)
 
     def _scores(self, version: _Version, labels: Labels) -> np.ndarray:

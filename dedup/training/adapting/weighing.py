@@ -11,6 +11,7 @@ from dedup.training.labels import Labels
 CAUTION, BIAS_CAUTION = 8, 1e-3
 DOUBT = 0.5  # at most this much of an unjudged pair's weight goes, as moderators miss duplicates
 QUEUE_SHARES = 0.02, 0.5  # of the questions; a quantile outside these is too noisy to go by
+HIGHEST_LOGIT = 7  # above it, stored scores run out of decimals and tie
 DECIMALS = 4
 
 
@@ -22,7 +23,7 @@ def fit_weights(base: str, matches: Matches, labels: Labels) -> Adaptation:
     kept = matches.is_compared
     clues = matches.clues[kept]
     yes, no = (ask(matches.rows, matches.older)[kept] for ask in (labels.confirm, labels.reject))
-    text, is_judged = clues[:, list(CLUES).index("text")], yes | no
+    text, is_judged = clues[:, CLUES.index("text")], yes | no
     if labels.are_reviews:
         # Nobody looked at the unjudged pairs, so they only hold the scores where they were.
         line = calibrate(text[is_judged], yes[is_judged])
@@ -39,12 +40,14 @@ def fit_weights(base: str, matches: Matches, labels: Labels) -> Adaptation:
 
 
 def same_queue(before: Matches, after: Matches, threshold: float) -> Calibration:
-    """The shift after which the threshold flags about as many questions as it did."""
+    """The line after which the threshold flags about as many questions as it did."""
     old, new = (logit(some.scores[some.is_best & some.is_compared]) for some in (before, after))
     if not len(old):
         return Calibration()
     share = np.clip(np.mean(sigmoid(old) >= threshold), *QUEUE_SHARES)
-    return Calibration(1, float(np.quantile(old, 1 - share) - np.quantile(new, 1 - share)))
+    wanted, edge = (float(np.quantile(logits, 1 - share)) for logits in (old, new))
+    slope = min(1, max(1, HIGHEST_LOGIT - wanted) / max(1, new.max() - edge))
+    return Calibration(slope, wanted - slope * edge)
 
 
 def rescaled(adaptation: Adaptation, line: Calibration) -> Adaptation:

@@ -16,7 +16,7 @@ from dedup.records import Text
 from dedup.text.lexicon import Lexicon
 
 FORUM_SIZE = 40_000  # texts among which the tower searches
-MOST_FORUMS = 4  # from one file
+MOST_FORUMS = 8  # from one file
 SMALL_FILE_REPEATS = 4  # so that a small file is not drowned by a large one
 CANDIDATES = 10
 NUMBER = re.compile(r"\d+(?=\D*$)")

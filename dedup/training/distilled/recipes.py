@@ -32,7 +32,7 @@ class TowerPlan(NamedTuple):
 
 
 TOWERS = {
-    "cnn": TowerPlan("cnn", 256, {"windows": [1, 2, 3], "filters": 192, "hidden": 512}, 6, 128),
+    "cnn": TowerPlan("cnn", 256, {"windows": [1, 2, 3], "filters": 192, "hidden": 512}, 11, 128),
     "distilled-blstm": TowerPlan("blstm", 224, {"units": 96, "hidden": 384}, 2, 48),
 }
 

@@ -1,0 +1,72 @@
+import sys
+
+import safetensors.torch
+import torch
+
+from tests.support import EXAMPLE_CLUSTERS, Forum, facts, fetched, refusal
+from tests.toy_forum import close, toy_forum
+
+MULTILINGUAL = "paraphrase-multilingual-MiniLM-L12-v2"
+# Each question, and the same in other words.
+GERMAN = [
+    ("Wie repariere ich einen platten Fahrradreifen?", "Wie flicke ich einen Platten am Fahrrad?"),
+    ("Wie lange muss ein Ei kochen?", "Wie viele Minuten kocht man Eier?"),
+    (
+        "Ich habe mein Passwort vergessen, was tun?",
+        "Was mache ich, wenn ich mein Kennwort nicht mehr weiß?",
+    ),
+    ("Warum frisst meine Katze nicht?", "Wieso will mein Kater nichts mehr fressen?"),
+    ("Brauche ich ein Visum für Japan?", "Ist für eine Reise nach Japan ein Visum nötig?"),
+]
+JAPANESE = [
+    ("パソコンの電源が入りません", "コンピューターが起動しないのですが"),
+    ("ご飯のおいしい炊き方を教えてください", "お米を上手に炊くにはどうすればいいですか"),
+    ("英語を早く覚える方法はありますか", "英語を短期間で習得するにはどうしたらいいですか"),
+    ("犬が夜に吠えるのをやめさせたい", "夜中に犬が吠えないようにする方法"),
+    ("東京から大阪まで一番安く行く方法", "東京から大阪への最も安い移動手段は何ですか"),
+]
+
+
+def test_minilm_serves_the_job_quietly(lite):
+    result = lite.do("run", lite.url, "--model", fetched("minilm"), "--threshold", 0.5, "--quiet")
+    assert result.output == ""
+    groups = lite.groups()
+    assert sum(any(cluster <= group for group in groups) for cluster in EXAMPLE_CLUSTERS) >= 6
+    assert max(map(len, groups)) <= 3
+    night = lite.run()
+    assert (night["model"], night["encoded"]) == ("minilm", 0)
+
+
+def test_a_multilingual_model_reads_german_and_japanese(new_database):
+    titles = [title for pair in GERMAN + JAPANESE for title in pair]
+    forum = Forum(new_database("sqlite"), [{"id": n, "title": t} for n, t in enumerate(titles)])
+    assert "not in English" in forum.run()["warnings"][0]
+    assert forum.run("--model", fetched(MULTILINGUAL))["warnings"] == []
+    pairs = forum.pairs()
+    best = sorted(pairs, key=pairs.get)[-len(titles) // 2 :]
+    assert set(best) == {(n + 1, n) for n in range(0, len(titles), 2)}
+
+
+def test_a_transformer_in_a_folder_is_adapted_and_watched_for_changes(
+    new_database, tiny_transformer
+):
+    forum, closures = toy_forum(new_database("sqlite"), 700)
+    forum.run("--model", tiny_transformer)
+    close(forum, closures)
+    trained = facts("train", "--out", "model", "--store", forum.url)
+    assert (trained["base"], len(trained["steps"])) == (str(tiny_transformer), 2)
+    assert trained["after"] > trained["before"]
+    assert forum.run("--model", "model")["encoded"] > 0
+
+    file = tiny_transformer / "model.safetensors"
+    weights = safetensors.torch.load(file.read_bytes())
+    safetensors.torch.save_file({k: torch.zeros_like(v) for k, v in weights.items()}, file)
+    assert "has changed" in refusal("run", forum.url)
+
+
+def test_a_transformer_that_cannot_be_loaded(lite, tiny_transformer, monkeypatch):
+    (tiny_transformer / "model.safetensors").write_bytes(b"cut short")
+    assert "Cannot load" in refusal("run", lite.url, "--model", tiny_transformer)
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    assert "[transformers]" in refusal("run", lite.url, "--model", "minilm")
+    assert lite.tables() == ["questions"]
