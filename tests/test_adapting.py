@@ -122,9 +122,8 @@ def test_twenty_verdicts_change_no_ranking(toy):
     assert not train(forum)["is_better"]
     forum.run("--model", "model")
     after = forum.pairs()
-    scores = np.array([after[pair] for pair in sorted(before, key=before.get) if pair in after])
-    assert len(scores) > 0.98 * len(before)
-    assert (np.diff(scores) > -2e-3).all()
+    scores = [score for _, score in sorted((old, after[pair]) for pair, old in before.items())]
+    assert scores == sorted(scores)
 
 
 def test_reviews_make_scores_probabilities(toy):

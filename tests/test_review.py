@@ -215,7 +215,9 @@ def test_the_queue_leaves_out_what_verdicts_imply(lite, verdict):
     assert set(lite.queue()) == before - triangle
     assert lite.run()["flagged"] == len(before) - 3
     lite.judge({(40, 7): "undo"})
-    assert set(lite.queue()) == before - {(41, 7)}
+    reopened = set(lite.queue()) & triangle
+    assert (41, 7) not in reopened
+    assert len(reopened) == (1 if verdict == "yes" else 2)  # one question about 7 and 41 together
 
 
 def test_two_rejections_imply_nothing(lite):

@@ -14,13 +14,12 @@ from dedup.models.exact_words import FULL_BODY, MUCH_CODE
 # The training pairs are titles, labelled more strictly than moderators close posts. These weights
 # carry the classifier over to real forums; docs/model-card.md says how they were chosen.
 # The worth of exact words beside the tower's cosine: in any posts, more in bodies, most in code.
-TITLE_WORDING, BODY_WORDING, CODE_WORDING = 0.1, 0.25, 0.9
-USUAL_WORDING = 0.25  # of two bodies on one topic
+TITLE_WORDING, BODY_WORDING, CODE_WORDING = 0.1, 0.4, 0.9
+USUAL_IN_BODIES, USUAL_IN_CODE = 0.15, 0.4  # the wording that one topic alone explains
 PHRASING = 0.08  # the worth of words in the same order
-# How far the close reading moves a logit. Its doubts carry over better than its praise.
-DOUBT, PRAISE, LARGEST_CORRECTION = 0.6, 0.3, 3
-TRUST_BESIDE_BODIES = 0.25  # since it reads only the titles
-SHARPNESS = 2.5  # spreads the scores over the whole range
+# How far the close reading may move a logit: twice as far in a forum like those it learned from.
+TRUST, LARGEST_CORRECTION = 0.3, 3
+SHARPNESS = 1.7  # spreads the scores over the whole range
 
 STRETCH, TYPICAL_LIKENESS = 20, 0.85  # bring the broad opinion's inputs to a trainable scale
 EXACT_FEATURES, ALIGNED_FEATURES = 7, 5
@@ -41,6 +40,7 @@ class Side(NamedTuple):
     uses: torch.Tensor
     title_terms: torch.Tensor
     code: torch.Tensor
+    familiarity: torch.Tensor
 
     @classmethod
     def of(cls, records: np.ndarray, device: torch.device) -> Self:
@@ -61,6 +61,7 @@ class Side(NamedTuple):
             field("uses", np.float32, terms),
             field("title_terms", np.int64),
             field("code", np.float32) / MUCH_CODE,
+            field("familiarity", np.float32) / 255,
         )
 
 
@@ -111,7 +112,7 @@ class ComparingClassifier(PairClassifier):
         hidden: int,
         unrelated: float = 0,
         body_wording: float = BODY_WORDING,
-        trust: float = 1,
+        trust: float = TRUST,
     ) -> None:
         super().__init__()
         self.unrelated, self.body_wording, self.trust = unrelated, body_wording, trust
@@ -133,10 +134,9 @@ class ComparingClassifier(PairClassifier):
         overlap = _Overlap.of(one, other)
         logits = self._broad(one, other, overlap)
         if self.trust:
-            trust = self.trust * (1 + (TRUST_BESIDE_BODIES - 1) * overlap.bodies)
+            trust = self.trust * (1 + torch.minimum(one.familiarity, other.familiarity))
             correction = self._close(one, other, overlap, words)
-            correction = correction.clamp(-LARGEST_CORRECTION, LARGEST_CORRECTION)
-            logits = logits + trust * correction * torch.where(correction < 0, DOUBT, PRAISE)
+            logits = logits + trust * correction.clamp(-LARGEST_CORRECTION, LARGEST_CORRECTION)
         return SHARPNESS * logits, overlap.wording
 
     def loss(
@@ -150,9 +150,10 @@ class ComparingClassifier(PairClassifier):
     def _broad(self, one: Side, other: Side, overlap: _Overlap) -> torch.Tensor:
         mine, theirs, wording, bodies = overlap
         meaning = ((one.vector * other.vector).sum(1) - self.unrelated) / (1 - self.unrelated)
-        extra = bodies * (self.body_wording + CODE_WORDING * torch.minimum(one.code, other.code))
-        exact = TITLE_WORDING * wording + extra * (wording - USUAL_WORDING)
-        exact = exact + PHRASING * _phrasing(one, other)
+        in_bodies = self.body_wording * (wording - USUAL_IN_BODIES)
+        in_code = CODE_WORDING * (wording - USUAL_IN_CODE) * torch.minimum(one.code, other.code)
+        exact = TITLE_WORDING * wording + PHRASING * _phrasing(one, other)
+        exact = exact + bodies * (in_bodies + in_code)
         renumbered = (_only_numbers(one, mine) * _only_numbers(other, theirs)).amax(0)
         evidence = torch.stack([meaning + exact - TYPICAL_LIKENESS, renumbered], dim=1)
         logits: torch.Tensor = self.broad(STRETCH * evidence)

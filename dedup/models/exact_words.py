@@ -17,6 +17,7 @@ FULL_BODY = 20  # terms
 # As in readFile, file_name, java.io, utf8, 1.2.3, open() and std::map.
 CODE = re.compile(r"[a-z][A-Z]|[A-Za-z](?:[._][A-Za-z]{2}|[A-Za-z]-?\d)|\d\.\d+\.\d|\(\)|::")
 MUCH_CODE = 4
+FAMILIAR, STRANGE = 0.2, 0.6  # a forum's mean log ratio of word frequencies to the model's own
 SKETCH_SIZE, SKETCH_MARKS, SKETCH_WEIGHT = 128, 3, 0.3
 SKETCHES_AT_ONCE = 4096
 
@@ -26,6 +27,7 @@ FIELDS = [
     ("uses", "u1", TERMS_KEPT),
     ("title_terms", "u1"),
     ("code", "u1"),  # how many names from code it has, up to MUCH_CODE
+    ("familiarity", "u1"),  # how like the model's training texts its forum is
 ]
 
 
@@ -53,6 +55,15 @@ def fill_terms(
     records["terms"][where] = digests[kept].astype(np.int32)
     records["rarity"][where] = (rarity[kept] * 255).round()
     records["uses"][where] = uses[kept].clip(max=255)
+    records["familiarity"] = round(255 * _familiarity(lexicon, prior))
+
+
+def _familiarity(lexicon: Lexicon, prior: Lexicon) -> float:
+    if not lexicon.counts.any():
+        return 0
+    here, usual = lexicon.counts / lexicon.posts, prior.count(lexicon.terms) / prior.posts
+    divergence = np.average(np.log((here + RAREST) / (usual + RAREST)), weights=here)
+    return float(np.interp(divergence, [FAMILIAR, STRANGE], [1, 0]))
 
 
 def sketch(records: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from dedup.records import Text
 from dedup.text.lexicon import Lexicon
 
 SAME_VOCABULARY = 0.9
-BODY_WORDING, TRUST = 0.05, 0.2  # a transformer needs less of the classifier's help
+BODY_WORDING, TRUST = 0.05, 0.05  # a transformer needs less of the classifier's help
 # No two of these have anything in common, so they show what cosine a model gives to strangers.
 STRANGERS = (
     "Why does my bread not rise?",

@@ -19,7 +19,7 @@ from dedup.training.distilled.reranking import fit_classifier
 from dedup.training.distilled.teacher import Teacher
 from dedup.training.workshop import Workshop
 
-THRESHOLD = 0.8
+THRESHOLD = 0.6
 FILTER_SAMPLE = 10_000  # texts from which the filter axes are learned
 
 
@@ -33,7 +33,7 @@ class TowerPlan(NamedTuple):
 
 TOWERS = {
     "cnn": TowerPlan("cnn", 256, {"windows": [1, 2, 3], "filters": 192, "hidden": 512}, 11, 128),
-    "distilled-blstm": TowerPlan("blstm", 224, {"units": 96, "hidden": 384}, 2, 48),
+    "distilled-blstm": TowerPlan("blstm", 224, {"units": 96, "hidden": 384}, 3, 48),
 }
 
 
