@@ -34,6 +34,8 @@ def adapt(config: Config, out: Path) -> dict[str, Any]:
     check_vacant(out)
     with open_store(config.store_url) as store:
         model = _base_model(config.match.model or recall(store).model, config)
+        if str(out.resolve()) == model.name:
+            raise InputError(f"{out} is the model to start from. Name a new folder with --out.")
         forum, lexicon, records = _read(store, model, MOST_QUESTIONS)
     out.mkdir(parents=True, exist_ok=True)  # before the work, in case it cannot be made
     adapting = Adapting(model, forum, lexicon, records, config)

@@ -1,9 +1,11 @@
+import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from dedup.models.bundle import SHIPPED
 from dedup.store import open_store, snapshots
 from tests.support import configure, facts, fetched, refusal
 from tests.toy_forum import close, on_one_topic, review, toy_forum
@@ -184,6 +186,8 @@ def test_refusals(lite):
     assert "dedup import" in refusal("evaluate", *store)
     assert "--recipe" in refusal("train", "--out", "model", "--pairs", "pairs.csv")
     assert "--pairs" in refusal("train", "--out", "model", "--recipe", "cnn")
+    shutil.copytree(SHIPPED / "cnn", "mine")
+    assert "start from" in refusal("train", "--model", "mine", "--out", "mine", *store)
     assert "other files" in refusal("train", "--out", ".", *store)
 
 

@@ -18,7 +18,7 @@ def test_a_whole_stack_exchange_dump(shared):
     )
 
 
-@pytest.mark.parametrize(("forum", "least"), [("english", 0.27), ("hadoop", 0.57)])
+@pytest.mark.parametrize(("forum", "least"), [("english", 0.33), ("hadoop", 0.6)])
 def test_the_best_match_is_often_the_moderators_own(shared, forum, least):
     folder = shared / "data/forums" / forum
     assert facts("run", folder / "questions.csv.gz")["warnings"] == []

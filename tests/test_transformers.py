@@ -69,4 +69,5 @@ def test_a_transformer_that_cannot_be_loaded(lite, tiny_transformer, monkeypatch
     assert "Cannot load" in refusal("run", lite.url, "--model", tiny_transformer)
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     assert "[transformers]" in refusal("run", lite.url, "--model", "minilm")
+    assert "no model my-lost-folder" in refusal("run", lite.url, "--model", "my-lost-folder")
     assert lite.tables() == ["questions"]

@@ -40,17 +40,23 @@ def load_model(name: str, device: str = "auto") -> Model:
     """Ours by its name or folder, or a sentence-transformers model by its hub name or folder."""
     chosen = choose_device(device)
     shipped = sorted(folder.name for folder in SHIPPED.glob("*"))
+    known = ", ".join([*shipped, *TRANSFORMERS])
     folder = Path(name).expanduser().resolve()
     if name in shipped:
         model = _open(SHIPPED / name)
-    elif name in TRANSFORMERS or _is_hub_name(name):
-        model = _around(TRANSFORMERS.get(name, name))
+    elif name in TRANSFORMERS:
+        model = _around(TRANSFORMERS[name])
+    elif _is_hub_name(name):
+        try:
+            model = _around(name)
+        except InputError as error:
+            raise InputError(f"There is no model {name} here, only {known}. {error}") from None
     elif folder.is_dir():
         name, files = str(folder), {file.name for file in folder.iterdir()}
         model = _around(name) if files & TRANSFORMER_FILES else _open(folder)
     else:
         raise InputError(
-            f"There is no model {name}. Give --model {', '.join([*shipped, *TRANSFORMERS])}, "
+            f"There is no model {name}. Give --model {known}, "
             "a model's folder, or the hub name of a sentence-transformers model."
         )
     model.name = name

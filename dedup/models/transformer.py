@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 from torch import nn
+from torch.nn import functional
 
 from dedup.errors import InputError
 from dedup.models.distilled import TOKENIZER, DistilledBlueprint, DistilledModel
@@ -52,7 +53,8 @@ class TransformerModel(DistilledModel):
     ) -> None:
         super().__init__(blueprint, tokenizer, prior)
         self.transformer = transformer
-        self.adapter = nn.Parameter(torch.eye(blueprint.dimensions))  # what a forum's labels teach
+        # What verdicts teach. It holds the change alone, which one byte a number can then keep.
+        self.adapter = nn.Parameter(torch.zeros(blueprint.dimensions, blueprint.dimensions))
         self.record = record_type(blueprint.dimensions, tokenizer)
 
     @classmethod
@@ -107,5 +109,8 @@ class TransformerModel(DistilledModel):
             bare = bare_texts(texts, lexicon)
             self.encoder.describe(records, bare, lexicon)
             vectors = torch.from_numpy(self.transformer.encode(list(map(as_passage, bare))))
-            records["vector"] = as_bytes(vectors.float() @ self.adapter.cpu())
+            records["vector"] = as_bytes(self.adapted(vectors.float()))
         return records
+
+    def adapted(self, vectors: torch.Tensor) -> torch.Tensor:
+        return functional.normalize(vectors + vectors @ self.adapter.cpu())

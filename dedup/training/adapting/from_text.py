@@ -1,7 +1,6 @@
 """Teach a tower a forum's language with no labels: by a teacher, and by titles and their bodies."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from dedup.models.posts import PostReading, Posts
 from dedup.models.sentence_encoder import as_passage
 from dedup.records import Text
 from dedup.training.adapting.pupils import study
+from dedup.training.adapting.trials import Check
 from dedup.training.descent import Rates
 from dedup.training.distilled.distillation import imitation_loss, topical_batches
 from dedup.training.distilled.teacher import Teacher
@@ -26,15 +26,6 @@ PAIRING_BESIDE_TEACHER = 0.1  # its weight in the loss
 TEMPERATURE = 0.05
 NEIGHBOURS = 10
 AT_ONCE = 1024
-
-
-class Check(NamedTuple):
-    """One figure on held-out data, for which higher is better."""
-
-    measure: str
-    held_out: int
-    before: float
-    after: float
 
 
 def learn_from_text(

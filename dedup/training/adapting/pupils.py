@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 from torch import nn
-from torch.nn import functional
 
 from dedup.models import Model
 from dedup.models.distilled import DistilledModel
@@ -61,17 +60,17 @@ class AdapterPupil(Pupil):
     """A transformer is too slow to train on a CPU, so a linear map after it learns instead."""
 
     def __init__(self, model: TransformerModel, encodings: np.ndarray) -> None:
-        self._adapter, self._encodings = model.adapter, encodings
+        self._model, self._encodings = model, encodings
         self._given = torch.from_numpy(model.vectors(encodings))
         self.module = nn.ParameterList([model.adapter])
 
     def vectors(self, rows: torch.Tensor) -> torch.Tensor:
-        return functional.normalize(self._given[rows] @ self._adapter.cpu())
+        return self._model.adapted(self._given[rows])
 
     @torch.no_grad()
     def encodings(self) -> np.ndarray:
         records = self._encodings.copy()
-        records["vector"] = as_bytes(self._given @ self._adapter.cpu())
+        records["vector"] = as_bytes(self._model.adapted(self._given))
         return records
 
 
