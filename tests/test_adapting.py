@@ -130,11 +130,13 @@ def test_twenty_verdicts_change_no_ranking(toy):
 
 def test_reviews_make_scores_probabilities(toy):
     forum, _ = toy
-    review(forum, sorted(forum.pairs())[::12])
+    shown = sorted(forum.pairs())
+    review(forum, shown[::12])
     trained = train(forum)
     assert trained["is_calibrated"]
     assert forum.run("--model", "model")["threshold"] == 0.5
-    pairs = forum.pairs()
+    unjudged = set(shown) - set(shown[::12])
+    pairs = {pair: score for pair, score in forum.pairs().items() if pair in unjudged}
     scores = np.array(list(pairs.values()))
     truth = np.array([on_one_topic(forum, pair) for pair in pairs])
     for band in (scores < 0.7, scores >= 0.7):

@@ -18,6 +18,7 @@ from dedup.training.data import hold_out
 from dedup.training.published import fitting
 from dedup.training.published.curve import Epoch, best_epoch, has_stalled, next_rate
 from tests.support import configure, dedup, facts, read_csv, refusal, write_csv
+from tests.toy_forum import close, toy_forum
 from tests.toy_pairs import labelled_pairs
 
 TINY = {
@@ -147,6 +148,16 @@ def test_the_published_cnn_serves_the_job(lite):
     assert lite.run("--model", "model")["pairs_scored"] > 0
     shifts = load_model("model").network.shifts
     assert 0 <= shifts.min() < shifts.max() <= 1
+
+
+def test_a_published_model_adapts_by_its_weights_alone(new_database):
+    dedup(*command("blstm"))
+    forum, closures = toy_forum(new_database("sqlite"), 600)
+    forum.run("--model", "model")
+    close(forum, closures)
+    (step,) = facts("train", "--out", "adapted", "--store", forum.url)["steps"]
+    assert step["after"] > step["before"]
+    assert forum.run("--model", "adapted")["flagged"] > 0
 
 
 def test_the_job_score_leans_on_exact_words():
