@@ -88,10 +88,18 @@ class _Overlap(NamedTuple):
 
     @classmethod
     def of(cls, one: Side, other: Side) -> Self:
-        same = one.terms[:, :, None] == other.terms[:, None, :]
-        wording = (_tf_idf(one)[:, :, None] * same * _tf_idf(other)[:, None, :]).sum((1, 2))
+        mine, places = _look_up(one.terms, other.terms)
+        theirs = torch.zeros_like(other.uses).scatter_add(1, places, mine.float()) > 0
+        wording = (_tf_idf(one) * mine * _tf_idf(other).gather(1, places)).sum(1)
         bodies = torch.minimum(_body_size(one), _body_size(other))
-        return cls(same.any(2), same.any(1), wording, bodies)
+        return cls(mine, theirs, wording, bodies)
+
+
+def _look_up(keys: torch.Tensor, among: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Whether each key is in the same row of `among`, and where."""
+    ordered, order = among.sort()
+    places = torch.searchsorted(ordered, keys).clamp(max=among.shape[1] - 1)
+    return ordered.gather(1, places) == keys, order.gather(1, places)
 
 
 def _in_no_order(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
@@ -198,9 +206,9 @@ class ComparingClassifier(PairClassifier):
 def _phrasing(one: Side, other: Side) -> torch.Tensor:
     """The cosine of the titles' pairs of neighbouring tokens, as "from Nice" or "to Nice"."""
     mine, theirs = (side.attention[:, 1:] > 0 for side in (one, other))
-    same = one.tokens[:, :, None] == other.tokens[:, None, :]
-    shared = same[:, 1:, 1:] & same[:, :-1, :-1] & mine[:, :, None] & theirs[:, None, :]
-    count = torch.minimum(shared.any(2).sum(1), shared.any(1).sum(1))
+    these, those = (side.tokens[:, :-1] << 32 | side.tokens[:, 1:] for side in (one, other))
+    these, those = these.where(mine, -1), those.where(theirs, -2)
+    count = torch.minimum(_look_up(these, those)[0].sum(1), _look_up(those, these)[0].sum(1))
     return count / (mine.sum(1) * theirs.sum(1)).clamp(min=1).sqrt()
 
 
