@@ -72,6 +72,7 @@ class MatchConfig(Section):
     threshold: Annotated[float, Field(gt=0, le=1)] | None = None
     precision: Annotated[float, Field(gt=0, lt=1)] | None = None
     candidates: int = Field(default=10, ge=1, le=100)
+    search: Literal["auto", "exact"] = "auto"
     rerank: bool = True
     batch_size: int = Field(default=2048, ge=1)
 

@@ -1,8 +1,13 @@
+from datetime import datetime
+
 import numpy as np
 import pytest
 
 from dedup.errors import DedupError
-from dedup.search import displaced, engine, nearest_older
+from dedup.matching import catalogue
+from dedup.search import InvertedIndex, displaced, engine, nearest_older, older
+from tests.support import configure
+from tests.toy_forum import toy_forum
 
 
 @pytest.fixture
@@ -35,6 +40,45 @@ def test_displaced_rows_are_those_that_gain_the_arrival(vectors):
 
 def test_two_builds_of_faiss_are_refused(vectors, monkeypatch):
     monkeypatch.setattr(engine.metadata, "distributions", lambda name: [name])
-    engine._faiss.cache_clear()
+    engine.faiss.cache_clear()
     with pytest.raises(DedupError, match="both installed"):
         engine.nearest(vectors, vectors, 1)
+
+
+def test_the_index_finds_close_older_rows_and_starves_no_early_one(monkeypatch):
+    monkeypatch.setattr(older, "FEW", 600)
+    rng = np.random.default_rng(0)
+    vectors = rng.normal(size=(3000, 32))[rng.integers(3000, size=6000)]
+    vectors = (vectors + rng.normal(0, 0.3, vectors.shape)).astype(np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    rows = np.arange(len(vectors))
+    oldest = (rows - 4000).clip(0)
+    exact_cosines, exact = nearest_older(vectors, rows, oldest, 10)
+    cosines, found = nearest_older(vectors, rows, oldest, 10, InvertedIndex(vectors))
+
+    assert (found != exact).any()
+    np.testing.assert_array_equal(found[:600], exact[:600])
+    assert np.isfinite(cosines[10:]).all()
+    assert ((found < rows[:, None]) & (found >= oldest[:, None]))[10:].all()
+    close = exact_cosines[:, 0] > 0.85
+    assert np.mean((found == exact[:, :1]).any(axis=1)[close]) > 0.99
+
+
+def test_a_large_backfill_is_indexed_and_a_night_is_not(new_database, monkeypatch):
+    monkeypatch.setattr(older, "FEW", 100)
+    monkeypatch.setattr(catalogue, "LARGE_POOL", 500)
+    monkeypatch.setattr(catalogue, "MANY_QUERIES", 100)
+    built = []
+    monkeypatch.setattr(catalogue, "InvertedIndex", lambda v: built.append(v) or InvertedIndex(v))
+    forum, _ = toy_forum(new_database("sqlite"), 1500)
+    forum.run()
+    indexed = set(forum.queue())
+    configure("match.search = 'exact'")
+    forum.run()
+    exact = set(forum.queue())
+    assert len(indexed & exact) > 0.98 * len(exact)
+    configure("")
+    forum.run()
+    forum.add({"id": 2000, "title": "how do i clean a redcat", "created_at": datetime(2030, 1, 1)})
+    assert forum.run()["pairs_scored"] == 10
+    assert len(built) == 2

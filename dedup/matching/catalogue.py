@@ -12,9 +12,10 @@ import numpy as np
 from dedup.config import Policy
 from dedup.models import Model
 from dedup.records import Entry, Link
-from dedup.search import displaced, nearest_older
+from dedup.search import InvertedIndex, displaced, nearest_older
 
 NO_TWIN = -1
+LARGE_POOL, MANY_QUERIES = 80_000, 10_000  # from which an index repays its building
 
 
 def link_rows(links: Iterable[Link], row_of: Mapping[str, int]) -> np.ndarray:
@@ -29,6 +30,7 @@ class _Pool:
 
     rows: np.ndarray
     vectors: np.ndarray
+    index: InvertedIndex | None = None
 
 
 class Catalogue:
@@ -59,18 +61,24 @@ class Catalogue:
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         return self.model.vectors(self.encodings[rows])
 
+    def index_for(self, rows: np.ndarray) -> None:
+        """Make the search approximate where so many of these rows would make an exact one slow."""
+        for category, mine in self._by_category(rows):
+            if (
+                mine.sum() >= MANY_QUERIES
+                and len((pool := self._pool(category)).rows) >= LARGE_POOL
+            ):
+                pool.index = InvertedIndex(pool.vectors)
+
     def candidates(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The nearness and rows of the nearest older questions, for rows that have no twin."""
         cosines = np.empty((len(rows), count), np.float32)
         found = np.empty((len(rows), count), np.int64)
         for category, mine in self._by_category(rows):
-            if category not in self._pools:
-                members = np.flatnonzero((self._category == category) & self._searched)
-                self._pools[category] = _Pool(members, self._search_vectors(members))
-            pool = self._pools[category]
+            pool = self._pool(category)
             places = pool.rows.searchsorted(rows[mine])
             oldest = pool.rows.searchsorted(self._oldest[rows[mine]])
-            cosines[mine], nearest = nearest_older(pool.vectors, places, oldest, count)
+            cosines[mine], nearest = nearest_older(pool.vectors, places, oldest, count, pool.index)
             found[mine] = pool.rows[nearest]
         return cosines, found
 
@@ -86,6 +94,12 @@ class Catalogue:
                 arrivals = np.flatnonzero(arrived[rows])
                 found.extend(rows[displaced(self._search_vectors(rows), arrivals, reach[rows])])
         return [self.entries[row].id for row in found]
+
+    def _pool(self, category: int) -> _Pool:
+        if category not in self._pools:
+            members = np.flatnonzero((self._category == category) & self._searched)
+            self._pools[category] = _Pool(members, self._search_vectors(members))
+        return self._pools[category]
 
     def _search_vectors(self, rows: np.ndarray) -> np.ndarray:
         return self.model.search_vectors(self.encodings[rows])

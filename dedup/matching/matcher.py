@@ -55,6 +55,11 @@ class Matcher:
     def __init__(self, catalogue: Catalogue, verdicts: Verdicts, config: MatchConfig) -> None:
         self._catalogue, self._verdicts, self._config = catalogue, verdicts, config
 
+    def prepare(self, rows: np.ndarray) -> None:
+        """For all the rows that are to be matched, in however many batches."""
+        if self._config.search == "auto":
+            self._catalogue.index_for(rows)
+
     def match(self, rows: np.ndarray) -> Matches:
         catalogue, count = self._catalogue, self._config.candidates
         is_copy = catalogue.twins[rows] != NO_TWIN

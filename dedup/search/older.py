@@ -5,13 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from dedup.search.engine import cosines_between, nearest
+from dedup.search.inverted import InvertedIndex
 
 BLOCK = 512
+FEW = 20_000  # rows are searched exactly in any case, so that early questions lack no candidate
 SLACK = 1e-4  # for rounding, between a stored cosine and the same one computed again
 
 
 def nearest_older(
-    vectors: np.ndarray, queries: np.ndarray, oldest: np.ndarray, count: int
+    vectors: np.ndarray,
+    queries: np.ndarray,
+    oldest: np.ndarray,
+    count: int,
+    index: InvertedIndex | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each query row, the `count` nearest rows from its `oldest` up to itself, best first.
 
@@ -24,13 +30,17 @@ def nearest_older(
         # FAISS searches the rows open to every query of the block. Those at either edge are open
         # to some only, and are compared here, so that no query loses a place to a newer row.
         start = min(starts[-1], mine[0])
-        shared_cosines, shared_rows = nearest(vectors[mine], vectors[start : mine[0]], count)
+        if index and mine[0] - start > FEW:
+            shared_cosines, shared_rows = index.nearest(vectors[mine], range(start, mine[0]), count)
+        else:
+            shared_cosines, shared_rows = nearest(vectors[mine], vectors[start : mine[0]], count)
+            shared_rows += start
         edges = np.r_[starts[0] : start, mine[0] : mine[-1]]
         edge_cosines = cosines_between(vectors[mine], vectors[edges])
         edge_cosines[(edges < starts[:, None]) | (edges >= mine[:, None])] = -np.inf
 
         found = np.hstack([shared_cosines, edge_cosines])
-        places = np.hstack([shared_rows + start, np.broadcast_to(edges, edge_cosines.shape)])
+        places = np.hstack([shared_rows, np.broadcast_to(edges, edge_cosines.shape)])
         best = np.argsort(-found, axis=1)[:, :count]
         cosines[block, : best.shape[1]] = np.take_along_axis(found, best, axis=1)
         rows[block, : best.shape[1]] = np.take_along_axis(places, best, axis=1)

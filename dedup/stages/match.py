@@ -32,13 +32,16 @@ def match(store: Store, model: Model, config: Config, summary: Summary) -> None:
         questions.advance(db, State.ARRIVED, State.STALE)
         waiting = [entry.id for entry in questions.entries(db, State.STALE)]
 
+    def rows_of(keys: list[str]) -> np.ndarray:
+        return np.array([catalogue.row_of[key] for key in keys if key in catalogue.row_of], int)
+
     def work(batch: list[str]) -> Matches:
-        rows = [catalogue.row_of[key] for key in batch if key in catalogue.row_of]
-        return matcher.match(np.array(rows, np.int64))
+        return matcher.match(rows_of(batch))
 
     def ids(rows: np.ndarray) -> list[str]:
         return [entries[row].id for row in rows.tolist()]
 
+    matcher.prepare(rows_of(waiting))
     batches = batched(progress("Matching", waiting), config.match.batch_size)
     for batch, found in overlapped(work, batches):
         kept = found.is_best | (found.scores >= WORTH_KEEPING)
@@ -51,7 +54,7 @@ def match(store: Store, model: Model, config: Config, summary: Summary) -> None:
 
 
 def _notice_new_settings(store: Store, config: Config) -> None:
-    settings = config.match.model_dump(include={"candidates", "rerank"})
+    settings = config.match.model_dump(include={"candidates", "rerank", "search"})
     settings |= config.policy.model_dump(include={"within_category", "max_age_gap_days"})
     with store.writing() as db:
         if memory.recall(db).matcher != settings:

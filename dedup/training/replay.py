@@ -54,6 +54,7 @@ def encode_all(model: Model, texts: Sequence[Text], lexicon: Lexicon) -> np.ndar
 
 
 def replay(matcher: Matcher, rows: np.ndarray) -> Matches:
+    matcher.prepare(rows)
     batches = progress("Matching", np.array_split(rows, len(rows) // BATCH + 1), unit="batches")
     parts = [found for _, found in overlapped(matcher.match, batches)]
     columns = ([getattr(part, field.name) for part in parts] for field in fields(Matches))
