@@ -117,12 +117,14 @@ def test_no_score_knows_its_own_closure_or_anything_later(toy):
     assert not forget(closures[:-30]).items() <= informed.items()
 
 
-def test_twenty_verdicts_change_no_ranking(toy):
+def test_twenty_stern_verdicts_change_no_ranking_and_keep_the_queue(toy):
     forum, _ = toy
     before = best_pairs(forum)
-    review(forum, sorted(before, key=before.get)[::35])
+    top = sorted(before, key=before.get)[-20:]
+    forum.judge({pair: "no" if number % 3 else "yes" for number, pair in enumerate(top)})
+    queue = len(forum.queue())
     assert not train(forum)["is_better"]
-    forum.run("--model", "model")
+    assert forum.run("--model", "model")["flagged"] >= 0.9 * queue
     after = forum.pairs()
     scores = [score for _, score in sorted((old, after[pair]) for pair, old in before.items())]
     assert scores == sorted(scores)
@@ -134,7 +136,7 @@ def test_reviews_make_scores_probabilities(toy):
     review(forum, shown[::12])
     trained = train(forum)
     assert trained["is_calibrated"]
-    assert forum.run("--model", "model")["threshold"] == 0.5
+    assert forum.run("--model", "model")["threshold"] <= 0.5
     unjudged = set(shown) - set(shown[::12])
     pairs = {pair: score for pair, score in forum.pairs().items() if pair in unjudged}
     scores = np.array(list(pairs.values()))

@@ -126,6 +126,6 @@ def _adapt(call: Invocation, out: Path, model: str | None, device: str | None) -
 
 
 def _figures(check: dict[str, Any]) -> str:
-    return "{before:.3f} before, {after:.3f} after ({measure}; {held_out:,} held out)".format(
+    return "{before:.3g} before, {after:.3g} after ({measure}; {held_out:,} held out)".format(
         **check
     )

@@ -109,8 +109,9 @@ def _in_no_order(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
 class ComparingClassifier(PairClassifier):
     """A broad opinion on the whole posts, corrected by a close reading of the two titles.
 
-    The last three settings suit it to another tower than its own: the cosine which that gives to
-    strangers, how much help it needs with bodies, and how much from the close reading.
+    The optional settings suit it to another tower than its own: the cosine which that gives to
+    strangers, how far bodies lower its cosines, and how much help it needs from the exact words of
+    bodies and from the close reading.
     """
 
     def __init__(
@@ -119,11 +120,13 @@ class ComparingClassifier(PairClassifier):
         width: int,
         hidden: int,
         unrelated: float = 0,
+        body_lift: float = 0,
         body_wording: float = BODY_WORDING,
         trust: float = TRUST,
     ) -> None:
         super().__init__()
-        self.unrelated, self.body_wording, self.trust = unrelated, body_wording, trust
+        self.unrelated, self.body_lift = unrelated, body_lift
+        self.body_wording, self.trust = body_wording, trust
         self.project = nn.Linear(dimensions, 2 * width)
         # Linear, so that it stays sound on posts unlike any that it was trained on.
         self.broad = nn.Linear(2, 1)
@@ -158,6 +161,7 @@ class ComparingClassifier(PairClassifier):
     def _broad(self, one: Side, other: Side, overlap: _Overlap) -> torch.Tensor:
         mine, theirs, wording, bodies = overlap
         meaning = ((one.vector * other.vector).sum(1) - self.unrelated) / (1 - self.unrelated)
+        meaning = meaning + self.body_lift * torch.maximum(_body_size(one), _body_size(other))
         in_bodies = self.body_wording * (wording - USUAL_IN_BODIES)
         in_code = CODE_WORDING * (wording - USUAL_IN_CODE) * torch.minimum(one.code, other.code)
         exact = TITLE_WORDING * wording + PHRASING * _phrasing(one, other)

@@ -17,6 +17,7 @@ from dedup.records import Text
 from dedup.text.lexicon import Lexicon
 
 SAME_VOCABULARY = 0.9
+BODY_LIFT = 0.14  # two whole posts never come as near as two titles do
 BODY_WORDING, TRUST = 0.05, 0.05  # a transformer needs less of the classifier's help
 # No two of these have anything in common, so they show what cosine a model gives to strangers.
 STRANGERS = (
@@ -67,6 +68,7 @@ class TransformerModel(DistilledModel):
         settings = shipped.blueprint.model_dump()
         settings["classifier"]["sizes"] |= {
             "unrelated": round(float(cosines.mean().clip(0, 0.9)), 1),
+            "body_lift": BODY_LIFT,
             "body_wording": BODY_WORDING,
             "trust": TRUST * is_english,  # the close reading knows no other language
         }

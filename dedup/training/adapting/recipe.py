@@ -16,7 +16,7 @@ from dedup.text.lexicon import Lexicon
 from dedup.training.adapting.from_labels import FEWEST_DUPLICATES, learn_from_labels
 from dedup.training.adapting.from_text import FEWEST_TEXTS, learn_from_text
 from dedup.training.adapting.pupils import pupil_of
-from dedup.training.adapting.scaling import as_before, as_probabilities
+from dedup.training.adapting.scaling import scale
 from dedup.training.adapting.trials import FEWEST_TO_LEARN, Check, Trials, Version
 from dedup.training.adapting.weighing import fit_weights
 from dedup.training.distilled.teacher import Teacher
@@ -25,7 +25,6 @@ from dedup.training.replay import encode_all
 log = logging.getLogger(__name__)
 
 FEWEST_TO_OVERRULE = 30  # held-out duplicates, before they may take back what the text taught
-EVEN_ODDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -62,12 +61,8 @@ class Adapting:
         if trials.held_out.is_duplicate.any():
             self._progress.overall = trials.check(before, self._merit)
 
-        best = self._best
-        if adaptation := as_probabilities(trials, best, untuned):
-            self._model.blueprint.threshold = EVEN_ODDS
-        elif best is not base:
-            adaptation = as_before(trials, best, base)
-        trials.adopt(replace(best, adaptation=adaptation or best.adaptation))
+        adaptation, self._model.blueprint.threshold = scale(trials, self._best, untuned, base)
+        trials.adopt(replace(self._best, adaptation=adaptation))
         return self._progress
 
     def _from_text(self, teacher: Callable[[], Teacher | None]) -> None:
@@ -117,7 +112,7 @@ class Adapting:
         merit = self._trials.merit(version)
         check = own_check or self._trials.check(self._merit, merit)
         step = Step(name, check, is_kept=check.after > check.before)
-        log.info("From %s: %.3f before, %.3f after.", name, check.before, check.after)
+        log.info("From %s: %.3g before, %.3g after.", name, check.before, check.after)
         self._progress.steps.append(step)
         if step.is_kept:
             self._best, self._merit = version, merit
