@@ -11,6 +11,7 @@ Members = dict[str, float]
 
 CROWDED = 10  # a question with so many pairs had no room for more
 ENOUGH_TIES = 3  # for each member, between crowded groups
+MEMBERS_PER_TIE = 25  # a larger group wants more, or it would swallow all that lies near it
 
 
 class _Groups:
@@ -131,7 +132,8 @@ def _merge_alike(
         smaller, larger = sorted((sizes[one], sizes[other]))
         crowding = min(1, (crowds[one] + crowds[other]) / (smaller + larger))
         for_each_member = totals[one].get(other, 0) / smaller
-        return for_each_member * (crowding / min(larger, ENOUGH_TIES) + (1 - crowding) / larger)
+        enough = min(larger, max(ENOUGH_TIES, larger / MEMBERS_PER_TIE))
+        return for_each_member * (crowding / enough + (1 - crowding) / larger)
 
     def offer(one: str, other: str) -> None:
         if (mean := likeness(one, other)) >= threshold:
@@ -143,17 +145,20 @@ def _merge_alike(
             if one < other:
                 offer(one, other)
     while offers:
-        negated, kept, absorbed = heapq.heappop(offers)
-        if likeness(kept, absorbed) != -negated or not groups.join(kept, absorbed):
-            continue  # one side has merged since, or a verdict stands between them
+        negated, *both = heapq.heappop(offers)
+        absorbed, kept = sorted(both, key=sizes.__getitem__)
+        if likeness(kept, absorbed) != -negated:  # one side has merged since
+            offer(kept, absorbed)
+            continue
+        if not groups.join(kept, absorbed):  # a verdict stands between them
+            continue
         sizes[kept] += sizes[absorbed]
         crowds[kept] += crowds[absorbed]
         for other, total in totals.pop(absorbed).items():
             del totals[other][absorbed]
             if other != kept:
                 totals[kept][other] = totals[other][kept] = totals[kept][other] + total
-        for other in totals[kept]:
-            offer(kept, other)
+                offer(kept, other)
 
 
 def number_groups(

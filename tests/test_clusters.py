@@ -78,6 +78,13 @@ def test_a_group_too_large_for_all_its_pairs_to_be_stored_stays_whole():
     assert max(map(len, form_groups(pairs, {}, 0.5))) >= 55
 
 
+def test_a_crowded_topic_that_drifts_does_not_become_one_cluster():
+    pairs = [
+        Pair(f"{n:04}", f"{n - back:04}", 0.9) for n in range(10, 2000) for back in range(1, 11)
+    ]
+    assert max(map(len, form_groups(pairs, {}, 0.5))) < 450
+
+
 def test_the_queue_asks_once_about_a_confirmed_group():
     pairs = [Pair("c", "b", 0.9), Pair("c", "a", 0.8), Pair("d", "a", 0.7), Pair("b", "a", 0.6)]
     assert undecided(pairs, {Link("a", "b"): True}) == [pairs[0], pairs[2]]
