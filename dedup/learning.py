@@ -1,20 +1,19 @@
 """`dedup train` and `dedup evaluate` on a store's own forum. Neither changes a result in it."""
 
 import logging
-from bisect import bisect_right
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dedup.config import Config
+from dedup.config import Config, TrainConfig
 from dedup.errors import InputError
 from dedup.matching.catalogue import Catalogue
 from dedup.matching.matcher import Matcher
 from dedup.models import DEFAULT_MODEL, Model, load_ranker
 from dedup.models.bundle import check_vacant, save_model
-from dedup.records import Snapshot, age_order, now
+from dedup.records import Snapshot, now
 from dedup.stages.journal import recall
 from dedup.store import Store, encodings, memory, open_store, questions, snapshots
 from dedup.store.tables import State
@@ -72,7 +71,8 @@ def evaluate(config: Config) -> dict[str, Any]:
         forum, _, records = _read(store, model)
     catalogue = Catalogue(forum.entries, records, model, config.policy)
     labels = Labels.of(catalogue.row_of, forum.verdicts, forum.closures)
-    first = max(labels.period.start, _first_unseen(model, forum))
+    learned = sum(model.has_learned_from(entry.id, entry.created_at) for entry in forum.entries)
+    first = max(labels.period.start, learned)
     rows = np.arange(first, labels.period.stop)
     if not (labels.groups[rows] != rows).any():
         raise InputError(
@@ -107,10 +107,8 @@ def _read(
         forum, saved = snapshots.take(db, most), encodings.load_lexicon(db)
         if not saved or not forum.entries:
             raise InputError("The store has no questions yet. Do `dedup run` first.")
-        lexicon, is_behind = (
-            Lexicon.from_bytes(saved),
-            questions.count(db, State.ARRIVED, State.STALE),
-        )
+        lexicon = Lexicon.from_bytes(saved)
+        is_behind = questions.count(db, State.ARRIVED, State.STALE)
         if memory.recall(db).encoder == model.fingerprint and not is_behind:
             return forum, lexicon, encodings.load(db, model.record, forum.entries)
     return forum, lexicon, encode_all(model, forum.texts, lexicon)
@@ -123,13 +121,7 @@ def _teacher(config: Config, model: Model, out: Path) -> Teacher | None:
     try:
         return Teacher(train.teacher, Workshop.folder_for(out, train), model.device)
     except InputError as error:
-        if train.teacher != type(train)().teacher:
+        if train.teacher != TrainConfig().teacher:
             raise
         log.warning("Learning without a teacher, which gains less. %s", error)
         return None
-
-
-def _first_unseen(model: Model, forum: Snapshot) -> int:
-    until = model.adaptation and model.adaptation.learned_until
-    ages = [age_order(entry.id, entry.created_at) for entry in forum.entries]
-    return bisect_right(ages, age_order(*until)) if until else 0

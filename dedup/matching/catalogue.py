@@ -55,9 +55,6 @@ class Catalogue:
     def dates(self) -> np.ndarray:
         return np.array([entry.created_at for entry in self.entries], "datetime64[s]")
 
-    def as_rows(self, links: Iterable[Link]) -> np.ndarray:
-        return link_rows(links, self.row_of)
-
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         return self.model.vectors(self.encodings[rows])
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dedup.config import MatchConfig
-from dedup.matching.catalogue import NO_TWIN, Catalogue
+from dedup.matching.catalogue import NO_TWIN, Catalogue, link_rows
 from dedup.matching.clues import CLUES, gather_clues
 from dedup.matching.history import History
 from dedup.models.model import Adaptation
@@ -16,7 +16,7 @@ from dedup.records import IDENTICAL, Verdicts
 DECIMALS = 4
 HIGHEST = IDENTICAL - 10**-DECIMALS
 NO_CANDIDATE = -1
-UNREACHABLE = 1.0  # only an equal text can displace a twin
+TWINS_REACH = 1.0  # low enough for an equal text, which alone can take a twin's place
 
 
 @dataclass(frozen=True)
@@ -83,11 +83,12 @@ class Matcher:
 
         scores = scores.clip(max=HIGHEST)
         older[is_copy, 0], scores[is_copy, 0] = catalogue.twins[rows[is_copy]], IDENTICAL
-        reaches = np.where(is_copy, UNREACHABLE, nearness[:, -1].clip(-1))
+        reaches = np.where(is_copy, TWINS_REACH, nearness[:, -1].clip(-1))
         return Matches(rows, older, scores, reaches, is_copy, clues)
 
     @cached_property
     def _history(self) -> History:
         catalogue = self._catalogue
-        links = catalogue.as_rows(link for link, value in self._verdicts.items() if value)
+        confirmed = (link for link, is_duplicate in self._verdicts.items() if is_duplicate)
+        links = link_rows(confirmed, catalogue.row_of)
         return History(len(catalogue.entries), links, catalogue.vectors)

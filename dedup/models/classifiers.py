@@ -161,7 +161,8 @@ class ComparingClassifier(PairClassifier):
     def _broad(self, one: Side, other: Side, overlap: _Overlap) -> torch.Tensor:
         mine, theirs, wording, bodies = overlap
         meaning = ((one.vector * other.vector).sum(1) - self.unrelated) / (1 - self.unrelated)
-        meaning = meaning + self.body_lift * torch.maximum(_body_size(one), _body_size(other))
+        if self.body_lift:
+            meaning = meaning + self.body_lift * torch.maximum(_body_size(one), _body_size(other))
         in_bodies = self.body_wording * (wording - USUAL_IN_BODIES)
         in_code = CODE_WORDING * (wording - USUAL_IN_CODE) * torch.minimum(one.code, other.code)
         exact = TITLE_WORDING * wording + PHRASING * _phrasing(one, other)

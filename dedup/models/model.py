@@ -10,7 +10,7 @@ import torch
 from pydantic import BaseModel, Field
 from torch import nn
 
-from dedup.records import Text
+from dedup.records import Text, age_order
 from dedup.text.lexicon import Lexicon
 
 
@@ -100,6 +100,15 @@ class Model(nn.Module, ABC):
     @property
     def adaptation(self) -> Adaptation | None:
         return self.blueprint.adaptation
+
+    @property
+    def is_calibrated(self) -> bool:
+        return bool(self.adaptation and self.adaptation.is_calibrated)
+
+    def has_learned_from(self, question_id: str, created_at: datetime | None) -> bool:
+        """Whether the question is old enough for its verdicts to have been among the lessons."""
+        until = self.adaptation.learned_until if self.adaptation else None
+        return until is not None and age_order(question_id, created_at) <= age_order(*until)
 
     def move(self, device: torch.device) -> Self:
         return self.to(device).eval()

@@ -7,10 +7,8 @@ from dedup.search.engine import faiss, nearest
 LISTS_BY_ROOT = 2  # of the number of vectors
 TRAINING_PER_LIST, TRAINING_ROUNDS = 40, 8
 TRIALS = 2000
-CLOSEST, RECALL = (
-    0.25,
-    0.995,
-)  # this share of the trials stands for duplicates; so many must be found
+CLOSEST = 0.25  # this share of the trials stands for duplicates
+RECALL = 0.995  # of those
 FEWEST_PROBES, MOST_PROBES = 16, 128
 
 

@@ -7,7 +7,7 @@ from dedup.config import MatchConfig
 from dedup.errors import InputError
 from dedup.models import Model
 from dedup.probability import FEWEST_OF_EACH, calibrate, has_both_kinds, logit, threshold_for
-from dedup.records import IDENTICAL, Link, Summary, age_order
+from dedup.records import IDENTICAL, Link, Summary
 from dedup.store import Store, memory, verdicts, views
 
 TOO_FEW = (
@@ -20,7 +20,7 @@ def choose_aim(
     store: Store, config: MatchConfig, remembered: memory.Memory, model: Model
 ) -> memory.Aim:
     """What is named now holds from now on. Otherwise, what was named last."""
-    if config.precision and not _is_calibrated(model) and not _has_reviews(store):
+    if config.precision and not model.is_calibrated and not _has_reviews(store):
         raise InputError(f"{TOO_FEW} Import a reviewed export first, or give --threshold instead.")
     if config.threshold or config.precision:
         return memory.Aim(config.threshold, config.precision)
@@ -32,7 +32,7 @@ def settle_threshold(db: sa.Connection, model: Model, aim: memory.Aim, summary: 
     if not aim.precision:
         return
     scores, labels = _reviewed_scores(db, model)
-    if not _is_calibrated(model) and not has_both_kinds(labels):
+    if not model.is_calibrated and not has_both_kinds(labels):
         summary.warnings.append(f"{TOO_FEW} The model's own threshold holds meanwhile.")
         return
     found = threshold_for(
@@ -46,10 +46,6 @@ def settle_threshold(db: sa.Connection, model: Model, aim: memory.Aim, summary: 
         )
 
 
-def _is_calibrated(model: Model) -> bool:
-    return bool(model.adaptation and model.adaptation.is_calibrated)
-
-
 def _has_reviews(store: Store) -> bool:
     if not store.exists():
         return False
@@ -60,13 +56,12 @@ def _has_reviews(store: Store) -> bool:
 def _reviewed_scores(db: sa.Connection, model: Model) -> tuple[np.ndarray, np.ndarray]:
     """Without equal texts, which no model scored, or pairs that this one learned from."""
     reviewed = verdicts.load_reviewed(db)
-    until = model.adaptation and model.adaptation.learned_until
     judged = [
         (pair.score, reviewed[link])
         for pair, asked in views.pairs_of(db, {end for link in reviewed for end in link})
         if (link := Link.between(*pair[:2])) in reviewed
         and pair.score < IDENTICAL
-        and (not until or age_order(pair.question_id, asked) > age_order(*until))
+        and not model.has_learned_from(pair.question_id, asked)
     ]
     scores, labels = np.array(judged).reshape(-1, 2).T
     return scores, labels.astype(bool)

@@ -77,6 +77,7 @@ def measure(matches: Matches, labels: Labels, threshold: float) -> Outcome:
         return Point(least, flagged, yes, no, *shares, 2 * yes / max(flagged + duplicates, 1))
 
     chosen, first = point(threshold), int(right.sum())
+    among_first = metrics.average_precision(best, right) if first else 0
     return Outcome(
         questions=len(rows),
         duplicates=duplicates,
@@ -84,9 +85,7 @@ def measure(matches: Matches, labels: Labels, threshold: float) -> Outcome:
         lost_in_retrieval=duplicates - retrieved,
         lost_in_reranking=retrieved - first,
         lost_below_threshold=first - chosen.confirmed,
-        average_precision=metrics.average_precision(best, right) * first / duplicates
-        if first
-        else 0,
+        average_precision=among_first * first / max(duplicates, 1),
         at_threshold=chosen,
         by_threshold=[point(least) for least in sorted({*THRESHOLDS, threshold})],
     )
