@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip
 TORCH = torch==2.13.0
-EXTRAS = postgresql,mysql,transformers
+EXTRAS = postgresql,mysql,ray,transformers
 
 .PHONY: demo test lint gpu
 

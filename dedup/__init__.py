@@ -17,6 +17,7 @@ def run(
     device: str | None = None,
     threshold: float | None = None,
     precision: float | None = None,
+    engine: str | None = None,
     full: bool = False,
     same_forum: bool = False,
 ) -> Summary:
@@ -24,6 +25,6 @@ def run(
     from dedup.config import load_config
     from dedup.pipeline import run_job
 
-    aim = {"threshold": threshold, "precision": precision}
-    settings = load_config(config, source=source, store=store, model=model, device=device, **aim)
+    flags = {"threshold": threshold, "precision": precision, "device": device, "engine": engine}
+    settings = load_config(config, source=source, store=store, model=model, **flags)
     return run_job(settings, full=full, same_forum=same_forum)

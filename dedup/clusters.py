@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import count
+from itertools import chain, count
 
 from dedup.records import IDENTICAL, Cluster, Link, Pair, Verdicts
 
@@ -78,13 +78,16 @@ def form_groups(pairs: Sequence[Pair], verdicts: Verdicts, threshold: float) -> 
 
     On a crowded topic, though, a pair is missing for want of room among the candidates. There it
     is enough that each member of the smaller group has a few strong ties to the larger.
+
+    No group reaches beyond a region: the questions that flagged and confirmed pairs connect. So
+    each region can be clustered without the rest.
     """
     confirmed = sorted(link for link, is_duplicate in verdicts.items() if is_duplicate)
     flagged = (pair[:2] for pair in pairs if pair.score >= threshold)
-    joinable = {question for ends in (*confirmed, *flagged) for question in ends}
+    region = connected(chain(confirmed, flagged))
     ties: dict[Link, float] = {}
     for question, original, score in pairs:
-        if question in joinable and original in joinable:
+        if question in region and region[question] == region.get(original):
             link = Link.between(question, original)
             ties[link] = max(score, ties.get(link, 0))
     identical = sorted(link for link, score in ties.items() if score >= IDENTICAL)
@@ -96,7 +99,7 @@ def form_groups(pairs: Sequence[Pair], verdicts: Verdicts, threshold: float) -> 
         if groups.find(one) == groups.find(other):
             copies.join(one, other)
     ties |= dict.fromkeys(confirmed, IDENTICAL)
-    own_pairs = Counter(question for question, _, _ in pairs if question in joinable)
+    own_pairs = Counter(question for question, _, _ in pairs if question in region)
     crowded = [question for question, number in own_pairs.items() if number >= CROWDED]
     _merge_alike(groups, copies, ties, crowded, threshold)
 

@@ -26,6 +26,7 @@ OVERRIDES = {
     "device": ("match", "device"),
     "threshold": ("match", "threshold"),
     "precision": ("match", "precision"),
+    "engine": ("engine", "name"),
     "vectors": ("train", "vectors"),
 }
 AIMS = ("threshold", "precision")
@@ -64,6 +65,12 @@ class SourceConfig(Section):
 
 class StoreConfig(Section):
     url: str | None = Field(default=None, repr=False)
+    cache: str | None = None
+
+
+class EngineConfig(Section):
+    name: Literal["local", "ray"] = "local"
+    address: str | None = Field(default=None, repr=False)
 
 
 class MatchConfig(Section):
@@ -73,6 +80,7 @@ class MatchConfig(Section):
     precision: Annotated[float, Field(gt=0, lt=1)] | None = None
     candidates: int = Field(default=10, ge=1, le=100)
     search: Literal["auto", "exact"] = "auto"
+    shortcuts: bool = True
     rerank: bool = True
     batch_size: int = Field(default=2048, ge=1)
 
@@ -125,12 +133,22 @@ class Config(Section):
     store: StoreConfig = StoreConfig()
     match: MatchConfig = MatchConfig()
     policy: Policy = Policy()
+    engine: EngineConfig = EngineConfig()
     train: TrainConfig = TrainConfig()
 
     @property
     def store_url(self) -> str:
         source = self.source.url or ""
         return self.store.url or (source if is_database(source) else DEFAULT_STORE)
+
+    @property
+    def device(self) -> Device:
+        """For a run. Ray's workers use their processors."""
+        if self.engine.name == "local":
+            return self.match.device
+        if self.match.device == "cuda":
+            raise InputError("--engine ray works on processors only. Leave out --device cuda.")
+        return "cpu"
 
 
 def is_database(source: str) -> bool:
@@ -222,9 +240,10 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
             path = str(url).removeprefix(scheme)
             if "://" not in path and not path.startswith("file:"):
                 settings[section]["url"] = scheme + str(folder / Path(path).expanduser())
+    for section, key in (("store", "cache"), ("train", "work_folder")):
+        if path := settings.get(section, {}).get(key):
+            settings[section][key] = str(folder / Path(str(path)).expanduser())
     train = settings.get("train", {})
-    if "work_folder" in train:
-        train["work_folder"] = str(folder / Path(str(train["work_folder"])).expanduser())
     if "vectors" in train and (folder / str(train["vectors"])).is_file():
         train["vectors"] = str(folder / str(train["vectors"]))
     if train.get("teacher") and (folder / str(train["teacher"])).is_dir():

@@ -14,9 +14,9 @@ from dedup.matching.matcher import Matcher
 from dedup.models import DEFAULT_MODEL, Model, load_ranker
 from dedup.models.bundle import check_vacant, save_model
 from dedup.records import Snapshot, now
+from dedup.roster import packed
 from dedup.stages.journal import recall
 from dedup.store import Store, encodings, memory, open_store, questions, snapshots
-from dedup.store.tables import State
 from dedup.text.lexicon import Lexicon
 from dedup.training.adapting.recipe import Adapting
 from dedup.training.distilled.teacher import Teacher
@@ -69,8 +69,9 @@ def evaluate(config: Config) -> dict[str, Any]:
                     "or past closures with `dedup import`, or give --pairs FILE."
                 )
         forum, _, records = _read(store, model)
-    catalogue = Catalogue(forum.entries, records, model, config.policy)
-    labels = Labels.of(catalogue.row_of, forum.verdicts, forum.closures)
+    catalogue = Catalogue.of(forum.entries, records, model, config.policy)
+    row_of = {entry.id: row for row, entry in enumerate(forum.entries)}
+    labels = Labels.of(row_of, forum.verdicts, forum.closures)
     learned = sum(model.has_learned_from(entry.id, entry.created_at) for entry in forum.entries)
     first = max(labels.period.start, learned)
     rows = np.arange(first, labels.period.stop)
@@ -108,9 +109,10 @@ def _read(
         if not saved or not forum.entries:
             raise InputError("The store has no questions yet. Do `dedup run` first.")
         lexicon = Lexicon.from_bytes(saved)
-        is_behind = questions.count(db, State.ARRIVED, State.STALE)
+        is_behind = questions.count(db, *questions.WAITING)
         if memory.recall(db).encoder == model.fingerprint and not is_behind:
-            return forum, lexicon, encodings.load(db, model.record, forum.entries)
+            digests = packed(entry.text_digest for entry in forum.entries)
+            return forum, lexicon, encodings.load(db, model.record, digests)
     return forum, lexicon, encode_all(model, forum.texts, lexicon)
 
 

@@ -38,8 +38,6 @@ class Entry(NamedTuple):
     created_at: datetime | None
     text_digest: str
     category: str
-    state: str
-    reach: float | None
 
 
 class Pair(NamedTuple):
@@ -97,7 +95,9 @@ class Summary:
     threshold: float = 0.0
     precision: float | None = None  # the one asked for, if it chose the threshold
     device: str = ""
+    arithmetic: str = "fp32"
     seconds: float = 0.0
+    stages: dict[str, float] = field(default_factory=dict)  # the seconds of each
     warnings: list[str] = field(default_factory=list)
 
 

@@ -136,7 +136,7 @@ def test_a_second_run_exits_75_while_readers_go_on(forum):
 
 @pytest.mark.parametrize("server", SERVERS)
 def test_a_dropped_connection(new_database, server, monkeypatch):
-    forum, score = Forum(new_database(server)), DistilledModel.score
+    forum, score = Forum(new_database(server)), DistilledModel.opinions_on
 
     def drop_then_score(*arguments):
         if server == "postgresql":
@@ -151,7 +151,7 @@ def test_a_dropped_connection(new_database, server, monkeypatch):
         return score(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(DistilledModel, "score", drop_then_score)
+        patch.setattr(DistilledModel, "opinions_on", drop_then_score)
         assert "connection dropped" in refusal("run", forum.url, status=1)
     assert forum.run()["encoded"] == 0
     assert forum.groups() == EXAMPLE_CLUSTERS

@@ -9,7 +9,7 @@ import pytest
 from tests.support import Forum, configure, example, reworded
 from tests.victim import run_until
 
-KILLS = {"sqlite": 12, "postgresql": 8, "mysql": 5}  # in each of three kinds of run
+KILLS = {"sqlite": 16, "postgresql": 8, "mysql": 5}  # in each of three kinds of run
 
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(["tests.victim", "faiss", "alembic.command"])

@@ -1,19 +1,32 @@
-from datetime import datetime
-
 import numpy as np
 import pytest
+import torch
 
 from dedup.errors import DedupError
-from dedup.matching import catalogue
-from dedup.search import InvertedIndex, displaced, engine, nearest_older, older
-from tests.support import configure
-from tests.toy_forum import toy_forum
+from dedup.search import card, flat, inverted
+from dedup.search.card import CardIndex
+from dedup.search.flat import FlatIndex
+from dedup.search.inverted import InvertedIndex
+from dedup.search.older import nearest_older, nearness_of_arrivals
+from dedup.search.vectors import CompactVectors
+
+
+def unit(points):
+    return (points / np.linalg.norm(points, axis=1, keepdims=True)).astype(np.float32)
 
 
 @pytest.fixture
 def vectors():
-    points = np.random.default_rng(0).normal(size=(1500, 16)).astype(np.float32)
-    return points / np.linalg.norm(points, axis=1, keepdims=True)
+    return unit(np.random.default_rng(0).normal(size=(1500, 16)))
+
+
+@pytest.fixture
+def clumps(monkeypatch):
+    """Vectors of which most have a close neighbour, and enough of them to need the index."""
+    monkeypatch.setattr(inverted, "FEW", 600)
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(3000, 32))[rng.integers(3000, size=6000)]
+    return unit(centres + rng.normal(0, 0.3, centres.shape))
 
 
 @pytest.mark.parametrize("step", [1, 97])
@@ -21,40 +34,42 @@ def vectors():
 def test_equals_brute_force_among_older_rows(vectors, step, window):
     queries = np.arange(0, len(vectors), step)
     oldest = (queries - window).clip(0)
-    cosines, rows = nearest_older(vectors, queries, oldest, 5)
+    cosines, rows = nearest_older(vectors, FlatIndex(vectors), queries, oldest, 5)
     for query, start, best, found in zip(queries, oldest, cosines, rows, strict=True):
         expected = start + np.argsort(-vectors[start:query] @ vectors[query])[:5]
         assert found[np.isfinite(best)].tolist() == expected.tolist()
 
 
-def test_displaced_rows_are_those_that_gain_the_arrival(vectors):
+def test_the_rows_within_an_arrivals_reach_are_those_that_gain_it(vectors):
     everyone, arrival = np.arange(len(vectors)), 600
-    others = np.delete(everyone, arrival)
-    before, _ = nearest_older(vectors[others], everyone[:-1], 0 * others, 5)
+    others, index = np.delete(vectors, arrival, axis=0), FlatIndex(vectors)
+    before, _ = nearest_older(others, FlatIndex(others), everyone[:-1], 0 * everyone[:-1], 5)
     reach = np.insert(before[:, -1].clip(-1), arrival, np.inf)
-    _, after = nearest_older(vectors, everyone, 0 * everyone, 5)
-    gained = np.flatnonzero((after == arrival).any(axis=1))
-    assert len(gained)
-    assert displaced(vectors, np.array([arrival]), reach).tolist() == gained.tolist()
+    _, after = nearest_older(vectors, index, everyone, 0 * everyone, 5)
+    gained = (after == arrival).any(axis=1)
+    assert gained.any()
+    nearness = nearness_of_arrivals(vectors, index, np.array([arrival]))
+    np.testing.assert_array_equal(nearness > reach, gained)
 
 
 def test_two_builds_of_faiss_are_refused(vectors, monkeypatch):
-    monkeypatch.setattr(engine.metadata, "distributions", lambda name: [name])
-    engine.faiss.cache_clear()
+    monkeypatch.setattr(flat.metadata, "distributions", lambda name: [name])
+    flat.faiss.cache_clear()
     with pytest.raises(DedupError, match="both installed"):
-        engine.nearest(vectors, vectors, 1)
+        FlatIndex(vectors)
 
 
-def test_the_index_finds_close_older_rows_and_starves_no_early_one(monkeypatch):
-    monkeypatch.setattr(older, "FEW", 600)
-    rng = np.random.default_rng(0)
-    vectors = rng.normal(size=(3000, 32))[rng.integers(3000, size=6000)]
-    vectors = (vectors + rng.normal(0, 0.3, vectors.shape)).astype(np.float32)
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    rows = np.arange(len(vectors))
+def test_compact_vectors_pad_narrow_parts_and_lose_little(vectors):
+    compact = CompactVectors([vectors[:100, :8], vectors[100:]], len(vectors))
+    vectors[:100, 8:] = 0
+    np.testing.assert_allclose(compact[:], vectors, atol=0.004)
+
+
+def test_the_index_finds_close_older_rows_and_starves_no_early_one(clumps):
+    rows = np.arange(len(clumps))
     oldest = (rows - 4000).clip(0)
-    exact_cosines, exact = nearest_older(vectors, rows, oldest, 10)
-    cosines, found = nearest_older(vectors, rows, oldest, 10, InvertedIndex(vectors))
+    exact_cosines, exact = nearest_older(clumps, FlatIndex(clumps), rows, oldest, 10)
+    cosines, found = nearest_older(clumps, InvertedIndex.build(clumps), rows, oldest, 10)
 
     assert (found != exact).any()
     np.testing.assert_array_equal(found[:600], exact[:600])
@@ -64,21 +79,33 @@ def test_the_index_finds_close_older_rows_and_starves_no_early_one(monkeypatch):
     assert np.mean((found == exact[:, :1]).any(axis=1)[close]) > 0.99
 
 
-def test_a_large_backfill_is_indexed_and_a_night_is_not(new_database, monkeypatch):
-    monkeypatch.setattr(older, "FEW", 100)
-    monkeypatch.setattr(catalogue, "LARGE_POOL", 500)
-    monkeypatch.setattr(catalogue, "MANY_QUERIES", 100)
-    built = []
-    monkeypatch.setattr(catalogue, "InvertedIndex", lambda v: built.append(v) or InvertedIndex(v))
-    forum, _ = toy_forum(new_database("sqlite"), 1500)
-    forum.run()
-    indexed = set(forum.queue())
-    configure("match.search = 'exact'")
-    forum.run()
-    exact = set(forum.queue())
-    assert len(indexed & exact) > 0.98 * len(exact)
-    configure("")
-    forum.run()
-    forum.add({"id": 2000, "title": "how do i clean a redcat", "created_at": datetime(2030, 1, 1)})
-    assert forum.run()["pairs_scored"] == 10
-    assert len(built) == 2
+def test_a_query_whose_lists_hold_too_few_still_gets_distinct_candidates(clumps):
+    cosines, found = InvertedIndex.build(clumps).nearest(clumps[-20:], range(700), 400)
+    assert np.isfinite(cosines).all()
+    assert all(len(set(line)) == 400 and max(line) < 700 for line in found.tolist())
+
+
+@pytest.mark.parametrize("change", ["none", "appended", "last removed", "shuffled"])
+def test_a_saved_index_follows_its_vectors(clumps, change):
+    before = np.arange(5000)
+    keys = {
+        "none": before,
+        "appended": np.arange(6000),
+        "last removed": before[:-100],
+        "shuffled": np.random.default_rng(1).permutation(6000)[:4500],
+    }[change]
+    saved, now = InvertedIndex.build(clumps[before]).saved(before), clumps[keys]
+    resumed = InvertedIndex.resume(now, keys, saved)
+    _, found = resumed.nearest(now, range(len(now)), 1)
+    np.testing.assert_array_equal(found[:, 0], np.arange(len(now)))
+    assert flat.faiss().deserialize_index(resumed.saved(keys)["index"]).ntotal == len(keys)
+
+
+def test_the_search_for_gpus_agrees_with_faiss_on_the_processor(vectors, monkeypatch):
+    monkeypatch.setattr(card, "AT_ONCE", 400)
+    rows = np.arange(len(vectors))
+    oldest, index = (rows - 1000).clip(0), CardIndex(vectors, torch.device("cpu"))
+    exact_cosines, exact = nearest_older(vectors, FlatIndex(vectors), rows, oldest, 5)
+    cosines, found = nearest_older(vectors, index, rows, oldest, 5)
+    np.testing.assert_allclose(cosines, exact_cosines, atol=1e-3)
+    assert np.mean(found[5:] == exact[5:]) > 0.99

@@ -60,6 +60,11 @@ def init(call: Invocation, url: str, prefix: str | None) -> None:
     metavar="P",
     help="Or choose the threshold at which this share of them should be duplicates.",
 )
+@click.option(
+    "--engine",
+    type=click.Choice(["local", "ray"]),
+    help="Work on this machine, or on the Ray cluster at the config's engine.address.",
+)
 @click.option("--full", is_flag=True, help="Redo everything. Verdicts and cluster ids are kept.")
 @click.option("--same-forum", is_flag=True, help="Accept a source that has moved or shrunk.")
 def run(call: Invocation, full: bool, same_forum: bool, **flags: Any) -> None:
@@ -120,17 +125,20 @@ def drop(call: Invocation, verdicts: Path | None, yes: bool) -> None:
     """Save the verdicts to a file, then remove dedup's tables."""
     from dedup.review.export import export_verdicts, unused_name
     from dedup.store import open_store, schema
+    from dedup.store.cache import Cache
 
     if verdicts and verdicts.exists():
         raise InputError(f"{verdicts} exists already. Name a new file for the verdicts.")
     path = verdicts or unused_name(Path(f"dedup-verdicts-{now().date()}.csv"))
-    with open_store(call.settings().store_url, exclusive=True) as store:
+    settings = call.settings()
+    with open_store(settings.store_url, exclusive=True) as store:
         if not yes:
             question = f"Save the verdicts to {path} and drop dedup's tables in {store.database}?"
             click.confirm(question, abort=True, err=True)
         saved = export_verdicts(store, path)
         with store.writing() as db:
             schema.drop(db)
+        Cache(store, settings.store.cache).delete()
     call.answer(
         {"file": path, "verdicts": saved},
         f"Saved {counted(saved, 'verdict')} to {path}, and dropped dedup's tables.",

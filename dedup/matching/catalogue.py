@@ -1,21 +1,21 @@
 """The forum in memory, oldest question first: who may be matched with whom."""
 
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Self
 
 import numpy as np
 
 from dedup.config import Policy
+from dedup.matching.pools import Planner, Pool, ShelvedVectors
+from dedup.matching.shelf import Shelf
 from dedup.models import Model
 from dedup.records import Entry, Link
-from dedup.search import InvertedIndex, displaced, nearest_older
+from dedup.roster import NO_DATE, Roster, is_among, keys_of
+from dedup.search.older import nearest_older, nearness_of_arrivals
 
 NO_TWIN = -1
-LARGE_POOL, MANY_QUERIES = 80_000, 10_000  # from which an index repays its building
+SLACK = 2e-3  # for rounding, between a stored cosine and the same one computed again
 
 
 def link_rows(links: Iterable[Link], row_of: Mapping[str, int]) -> np.ndarray:
@@ -24,101 +24,88 @@ def link_rows(links: Iterable[Link], row_of: Mapping[str, int]) -> np.ndarray:
     return -np.sort(-np.array(ends, np.int64).reshape(-1, 2))
 
 
-@dataclass
-class _Pool:
-    """The questions that may be candidates for each other."""
-
-    rows: np.ndarray
-    vectors: np.ndarray
-    index: InvertedIndex | None = None
-
-
 class Catalogue:
-    def __init__(
-        self, entries: Sequence[Entry], encodings: np.ndarray, model: Model, policy: Policy
-    ) -> None:
-        self.entries, self.encodings, self.model = entries, encodings, model
-        self.row_of = {entry.id: row for row, entry in enumerate(entries)}
+    def __init__(self, roster: Roster, encodings: Shelf, model: Model, policy: Policy) -> None:
+        self.roster, self.encodings, self.model = roster, encodings, model
         self._oldest = self._oldest_allowed(policy.max_age_gap_days)
-        self._category = self.categories if policy.within_category else np.zeros(len(entries), int)
-        self.twins = self._find_twins()
+        self._category = roster.categories * policy.within_category
+        self._texts = keys_of(roster.digests) ^ self._category
+        self.twins, self._earlier_copies = self._find_twins()
         # A copy is searched through its twin, unless the age gap can put that out of reach.
         self._searched = (self.twins == NO_TWIN) | (policy.max_age_gap_days is not None)
-        self._pools: dict[int, _Pool] = {}
+        self._pools: dict[int, Pool] = {}
 
-    @cached_property
-    def categories(self) -> np.ndarray:
-        names = np.array([entry.category for entry in self.entries], dtype=object)
-        return np.unique(names, return_inverse=True)[1]
+    @classmethod
+    def of(
+        cls, entries: Iterable[Entry], records: np.ndarray, model: Model, policy: Policy
+    ) -> Self:
+        """For entries that are in order of age already."""
+        return cls(Roster.of(entries), Shelf.of(records), model, policy)
 
-    @cached_property
-    def dates(self) -> np.ndarray:
-        return np.array([entry.created_at for entry in self.entries], "datetime64[s]")
+    def rows_of(self, links: list[Link]) -> np.ndarray:
+        return link_rows(links, self.roster.row_of(chain.from_iterable(links)))
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         return self.model.vectors(self.encodings[rows])
 
-    def index_for(self, rows: np.ndarray) -> None:
-        """Make the search approximate where so many of these rows would make an exact one slow."""
+    def prepare(self, rows: np.ndarray, count: int, planner: Planner) -> None:
+        """For finding each of these rows so many candidates."""
         for category, mine in self._by_category(rows):
-            if (
-                mine.sum() >= MANY_QUERIES
-                and len((pool := self._pool(category)).rows) >= LARGE_POOL
-            ):
-                pool.index = InvertedIndex(pool.vectors)
+            if category not in self._pools:
+                members = np.flatnonzero((self._category == category) & self._searched)
+                shelved = ShelvedVectors(self.encodings, self.model, members)
+                keys = self._texts[members] + self._earlier_copies[members]
+                self._pools[category] = planner.pool(category, shelved, keys, count * mine.sum())
 
     def candidates(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The nearness and rows of the nearest older questions, for rows that have no twin."""
         cosines = np.empty((len(rows), count), np.float32)
         found = np.empty((len(rows), count), np.int64)
         for category, mine in self._by_category(rows):
-            pool = self._pool(category)
+            pool = self._pools[category]
             places = pool.rows.searchsorted(rows[mine])
             oldest = pool.rows.searchsorted(self._oldest[rows[mine]])
-            cosines[mine], nearest = nearest_older(pool.vectors, places, oldest, count, pool.index)
+            cosines[mine], nearest = nearest_older(pool.vectors, pool.index, places, oldest, count)
             found[mine] = pool.rows[nearest]
         return cosines, found
 
-    def displaced_by(self, arrived: np.ndarray) -> list[str]:
-        """The matched questions that would now choose an edited or newly shown older one."""
-        reach = np.array([np.inf if e.reach is None else e.reach for e in self.entries])
+    def displaced_by(
+        self,
+        arrivals: np.ndarray,
+        is_settled: np.ndarray,
+        reaches_of: Callable[[np.ndarray], np.ndarray],
+    ) -> np.ndarray:
+        """The settled rows that would now choose an edited or newly shown older question."""
         # Only what is newer than an arrival can be displaced: on most nights, nothing.
-        involved = np.flatnonzero((arrived | np.isfinite(reach)) & (arrived.cumsum() > 0))
-        found: list[int] = []
-        for _, mine in self._by_category(involved):
-            rows = involved[mine]
-            if not arrived[rows].all():
-                arrivals = np.flatnonzero(arrived[rows])
-                found.extend(rows[displaced(self._search_vectors(rows), arrivals, reach[rows])])
-        return [self.entries[row].id for row in found]
-
-    def _pool(self, category: int) -> _Pool:
-        if category not in self._pools:
-            members = np.flatnonzero((self._category == category) & self._searched)
-            self._pools[category] = _Pool(members, self._search_vectors(members))
-        return self._pools[category]
-
-    def _search_vectors(self, rows: np.ndarray) -> np.ndarray:
-        return self.model.search_vectors(self.encodings[rows])
+        newest = np.flatnonzero(is_settled).max(initial=0)
+        arrivals = arrivals[(arrivals < newest) & self._searched[arrivals]]
+        is_displaced = is_among(self._texts, self._texts[arrivals])
+        for category, mine in self._by_category(arrivals):
+            pool = self._pools[category]
+            places = pool.rows.searchsorted(arrivals[mine])
+            nearness = nearness_of_arrivals(pool.vectors, pool.index, places)
+            near = np.isfinite(nearness) & is_settled[pool.rows]
+            is_displaced[pool.rows[near]] |= nearness[near] >= reaches_of(pool.rows[near]) - SLACK
+        return np.flatnonzero(is_displaced & is_settled)
 
     def _by_category(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        for category in np.unique(self._category[rows]):
-            yield category, self._category[rows] == category
+        categories = self._category[rows]
+        for category in np.unique(categories):
+            yield int(category), categories == category
 
     def _oldest_allowed(self, max_gap_days: float | None) -> np.ndarray:
         if max_gap_days is None:
-            return np.zeros(len(self.entries), np.int64)
-        dates = np.array([e.created_at or datetime.min for e in self.entries], "datetime64[s]")
-        gap = np.timedelta64(round(max_gap_days * 86_400), "s")
-        return np.asarray(dates.searchsorted(dates - gap))
+            return np.zeros(len(self.roster), np.int64)
+        moments = self.roster.moments.clip(min=NO_DATE // 2)  # which leaves room to subtract
+        return np.asarray(moments.searchsorted(moments - round(max_gap_days * 86_400e6)))
 
-    def _find_twins(self) -> np.ndarray:
-        """For each question, the oldest allowed one with the very same text."""
-        twins = np.full(len(self.entries), NO_TWIN)
-        holders: dict[tuple[int, str], list[int]] = defaultdict(list)
-        for row, entry in enumerate(self.entries):
-            same = holders[self._category[row], entry.text_digest]
-            if same and same[-1] >= self._oldest[row]:
-                twins[row] = same[bisect_left(same, self._oldest[row])]
-            same.append(row)
-        return twins
+    def _find_twins(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each question, the oldest allowed one with its very text, and how many are older."""
+        size, order = len(self.roster), self._texts.argsort(kind="stable")
+        texts = self._texts[order]
+        first = texts.searchsorted(texts)
+        oldest = order[(first * size + order).searchsorted(first * size + self._oldest[order])]
+        twins, earlier = np.empty(size, np.int64), np.empty(size, np.uint64)
+        twins[order] = np.where(oldest < order, oldest, NO_TWIN)
+        earlier[order] = np.arange(size) - first
+        return twins, earlier

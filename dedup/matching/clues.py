@@ -27,6 +27,7 @@ def gather_clues(
     opinions: np.ndarray,
 ) -> np.ndarray:
     """Question by candidate by clue. Where no candidate exists, the values mean nothing."""
+    roster = catalogue.roster
     asked = np.broadcast_to(rows[:, None], older.shape)
     older = np.where(exists, older, asked)
     text, wording = opinions[..., 0], opinions[..., 1]
@@ -44,14 +45,14 @@ def gather_clues(
     say = np.exp(np.where(exists, STRETCH * (meaning + FOCUS_ON_WORDING * wording), FAR))
     say /= say.sum(1, keepdims=True).clip(min=1e-30)
     together = groups[:, :, None] == groups[:, None, :]
-    gap = (catalogue.dates[asked] - catalogue.dates[older]) / np.timedelta64(1, "D")
+    gap = (roster.dates[asked] - roster.dates[older]) / np.timedelta64(1, "D")
     clues = {
         "text": text,
         "meaning": STRETCH * meaning,
         "wording": STRETCH * wording / 2,
         "days_apart": np.log1p(np.nan_to_num(gap)) / 2,
         "posts_apart": np.log((asked - older + 1) / (asked + 1)) / 2,
-        "same_category": catalogue.categories[asked] == catalogue.categories[older],
+        "same_category": roster.categories[asked] == roster.categories[older],
         "times_original": np.log1p(history.times_original(older, asked)),
         "group_size": np.log(sizes),
         "group_meaning": STRETCH * (group_meaning - meaning),

@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
 
 from dedup.models.encoder import FILTER_GROUPS
-from dedup.models.exact_words import FULL_BODY, MUCH_CODE
+from dedup.models.sides import NO_PHRASE, Side
 
 # The training pairs are titles, labelled more strictly than moderators close posts. These weights
 # carry the classifier over to real forums; docs/model-card.md says how they were chosen.
@@ -23,56 +22,24 @@ SHARPNESS = 1.7  # spreads the scores over the whole range
 
 STRETCH, TYPICAL_LIKENESS = 20, 0.85  # bring the broad opinion's inputs to a trainable scale
 EXACT_FEATURES, ALIGNED_FEATURES = 7, 5
-KEYWORDS = 3
 RARE = 0.85
 TINY = 1e-6
 
 
-class Side(NamedTuple):
-    """One question of each pair in a batch: the encoder's records, as tensors."""
-
-    vector: torch.Tensor
-    filters: torch.Tensor
-    tokens: torch.Tensor
-    attention: torch.Tensor
-    terms: torch.Tensor
-    rarity: torch.Tensor
-    uses: torch.Tensor
-    title_terms: torch.Tensor
-    code: torch.Tensor
-    familiarity: torch.Tensor
-
-    @classmethod
-    def of(cls, records: np.ndarray, device: torch.device) -> Self:
-        def field(name: str, kind: type, width: int | None = None) -> torch.Tensor:
-            values = records[name] if width is None else records[name][:, :width]
-            return torch.from_numpy(values.astype(kind)).to(device)
-
-        # The columns that are empty for the whole batch are left out.
-        tokens = max(2, int(records["attention"].any(axis=0).sum()))
-        terms = max(1, int(records["uses"].any(axis=0).sum()))
-        return cls(
-            functional.normalize(field("vector", np.float32)),
-            functional.normalize(field("filters", np.float32), dim=2),
-            field("tokens", np.int64, tokens),
-            functional.normalize(field("attention", np.float32, tokens), p=1),
-            field("terms", np.int32, terms),
-            field("rarity", np.float32, terms) / 255,
-            field("uses", np.float32, terms),
-            field("title_terms", np.int64),
-            field("code", np.float32) / MUCH_CODE,
-            field("familiarity", np.float32) / 255,
-        )
-
-
 class PairClassifier(nn.Module, ABC):
-    """In both methods, `words` is the tower's embedding table."""
+    """`words` is always the tower's embedding table."""
 
     @abstractmethod
     def forward(
         self, one: Side, other: Side, words: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """For each pair, the logit of its being a duplicate, and the cosine of its exact words."""
+
+    def glance(
+        self, one: Side, other: Side, words: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """As `forward`, but it may be rougher if that is quicker."""
+        return self.forward(one, other, words)
 
     def loss(
         self, one: Side, other: Side, words: torch.Tensor, labels: torch.Tensor
@@ -89,17 +56,16 @@ class _Overlap(NamedTuple):
     @classmethod
     def of(cls, one: Side, other: Side) -> Self:
         mine, places = _look_up(one.terms, other.terms)
-        theirs = torch.zeros_like(other.uses).scatter_add(1, places, mine.float()) > 0
-        wording = (_tf_idf(one) * mine * _tf_idf(other).gather(1, places)).sum(1)
-        bodies = torch.minimum(_body_size(one), _body_size(other))
+        theirs = torch.zeros_like(other.rarity).scatter_add(1, places, mine.float()) > 0
+        wording = (one.tf_idf * mine * other.tf_idf.gather(1, places)).sum(1)
+        bodies = torch.minimum(one.body_size, other.body_size)
         return cls(mine, theirs, wording, bodies)
 
 
 def _look_up(keys: torch.Tensor, among: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Whether each key is in the same row of `among`, and where."""
-    ordered, order = among.sort()
-    places = torch.searchsorted(ordered, keys).clamp(max=among.shape[1] - 1)
-    return ordered.gather(1, places) == keys, order.gather(1, places)
+    """Whether each key is in the same row of `among`, which is sorted, and where."""
+    places = torch.searchsorted(among, keys).clamp_(max=among.shape[1] - 1)
+    return among.gather(1, places) == keys, places
 
 
 def _in_no_order(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
@@ -150,6 +116,12 @@ class ComparingClassifier(PairClassifier):
             logits = logits + trust * correction.clamp(-LARGEST_CORRECTION, LARGEST_CORRECTION)
         return SHARPNESS * logits, overlap.wording
 
+    def glance(
+        self, one: Side, other: Side, words: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        overlap = _Overlap.of(one, other)
+        return SHARPNESS * self._broad(one, other, overlap), overlap.wording
+
     def loss(
         self, one: Side, other: Side, words: torch.Tensor, labels: torch.Tensor
     ) -> torch.Tensor:
@@ -162,7 +134,7 @@ class ComparingClassifier(PairClassifier):
         mine, theirs, wording, bodies = overlap
         meaning = ((one.vector * other.vector).sum(1) - self.unrelated) / (1 - self.unrelated)
         if self.body_lift:
-            meaning = meaning + self.body_lift * torch.maximum(_body_size(one), _body_size(other))
+            meaning = meaning + self.body_lift * torch.maximum(one.body_size, other.body_size)
         in_bodies = self.body_wording * (wording - USUAL_IN_BODIES)
         in_code = CODE_WORDING * (wording - USUAL_IN_CODE) * torch.minimum(one.code, other.code)
         exact = TITLE_WORDING * wording + PHRASING * _phrasing(one, other)
@@ -210,39 +182,27 @@ class ComparingClassifier(PairClassifier):
 
 def _phrasing(one: Side, other: Side) -> torch.Tensor:
     """The cosine of the titles' pairs of neighbouring tokens, as "from Nice" or "to Nice"."""
-    mine, theirs = (side.attention[:, 1:] > 0 for side in (one, other))
-    these, those = (side.tokens[:, :-1] << 32 | side.tokens[:, 1:] for side in (one, other))
-    these, those = these.where(mine, -1), those.where(theirs, -2)
-    count = torch.minimum(_look_up(these, those)[0].sum(1), _look_up(those, these)[0].sum(1))
+    mine, theirs = one.phrases != NO_PHRASE, other.phrases != NO_PHRASE
+    count = torch.minimum(
+        (_look_up(one.phrases, other.phrases)[0] & mine).sum(1),
+        (_look_up(other.phrases, one.phrases)[0] & theirs).sum(1),
+    )
     return count / (mine.sum(1) * theirs.sum(1)).clamp(min=1).sqrt()
-
-
-def _body_size(side: Side) -> torch.Tensor:
-    return (((side.uses > 0).sum(1) - side.title_terms) / FULL_BODY).clamp(max=1)
-
-
-def _title_rarity(side: Side) -> torch.Tensor:
-    places = torch.arange(side.rarity.shape[1], device=side.rarity.device)
-    return side.rarity * (places < side.title_terms[:, None])
-
-
-def _tf_idf(side: Side) -> torch.Tensor:
-    return functional.normalize(side.rarity * (1 + side.uses.clamp(min=1).log()))
 
 
 def _only_numbers(side: Side, shared: torch.Tensor) -> torch.Tensor:
     """How much of what the other lacks is versions, dates and codes: in the title, and in all."""
-    lacked = torch.stack([_title_rarity(side), side.rarity]) * ~shared
+    lacked = torch.stack([side.title_rarity, side.rarity]) * ~shared
     return (lacked * (side.terms & 1)).sum(2) / (lacked.sum(2) + TINY)
 
 
 def _exact(side: Side, shared: torch.Tensor) -> torch.Tensor:
     """Which of a title's words, keywords, rare words and numbers the other post has."""
-    rarity = _title_rarity(side)
+    rarity = side.title_rarity
     found, lacked = rarity * shared, rarity * ~shared
     numbers = [
         found.sum(1) / (rarity.sum(1) + TINY),
-        found[:, :KEYWORDS].sum(1) / (rarity[:, :KEYWORDS].sum(1) + TINY),
+        (found * side.is_keyword).sum(1) / ((rarity * side.is_keyword).sum(1) + TINY),
         found.amax(1),
         lacked.amax(1),
         (found > RARE).sum(1).tanh(),

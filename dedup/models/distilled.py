@@ -1,22 +1,29 @@
 """A tower that learned from a teacher, and its pair classifier."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer
+from torch import nn
 
-from dedup.models.classifiers import CLASSIFIERS, Side
+from dedup.batches import sliced
+from dedup.models.classifiers import CLASSIFIERS
+from dedup.models.cuda import at_once, to_device
 from dedup.models.encoder import Encoder
 from dedup.models.exact_words import sketch
 from dedup.models.model import Blueprint, Model, Part
+from dedup.models.sides import Side
 from dedup.models.towers import TOWERS
 from dedup.records import Text
 from dedup.text.lexicon import Lexicon
 
-PAIRS_AT_ONCE = 2048
+PAIRS_AT_ONCE, PAIRS_HELD = 2048, 16_384
+MARGIN = 1.5  # a closer look seldom moves a logit further
 TOKENIZER = "tokenizer.json"
+
+Judge = Callable[[Side, Side, torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
 
 
 class DistilledBlueprint(Blueprint):
@@ -60,17 +67,46 @@ class DistilledModel(Model):
         vectors, words = self.vectors(records), sketch(records)
         return np.hstack([vectors, words]) if words.size else vectors
 
-    @torch.inference_mode()
+    def dense_parts(self) -> list[nn.Module]:
+        return [self.encoder.tower.head, self.classifier]
+
     def opinions(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
         found = np.empty((len(these), 2), np.float32)
+        for rows in sliced(np.arange(len(these)), PAIRS_HELD):
+            pairs = np.arange(2 * len(rows)).reshape(2, -1).T
+            found[rows] = self.opinions_on(np.concatenate([these[rows], those[rows]]), pairs)
+        return found
+
+    @torch.inference_mode()
+    def opinions_on(
+        self, records: np.ndarray, pairs: np.ndarray, floor: float | None = None
+    ) -> np.ndarray:
+        if not len(pairs):
+            return np.empty((0, 2), np.float32)
+        sides, ends = Side.of(records, self.device), to_device(pairs, self.device)
+        if floor is None:
+            return self._judged(self.classifier, sides, ends).cpu().numpy()
+
+        found = self._judged(self.classifier.glance, sides, ends)
+        logits, askers = found[:, 0], ends[:, 0]
+
+        def best_of(values: torch.Tensor) -> torch.Tensor:
+            blank = values.new_full((len(records),), -torch.inf)
+            return blank.scatter_reduce_(0, askers, values, "amax")[askers]
+
+        hopeful = logits > best_of(logits).clamp(max=floor) - MARGIN
+        found[hopeful] = self._judged(self.classifier, sides, ends[hopeful])
+        # Where they all sank on a closer look, one that was passed over may now come first.
+        risen = logits > best_of(logits.where(hopeful, -torch.inf))
+        if risen.any():
+            found[risen] = self._judged(self.classifier, sides, ends[risen])
+        return found.cpu().numpy()
+
+    def _judged(self, judge: Judge, sides: Side, ends: torch.Tensor) -> torch.Tensor:
+        found = sides.vector.new_empty(len(ends), 2)
         # Pairs of like length share a batch, which is then cut to that length.
-        tokens, terms = (
-            np.maximum(*(np.count_nonzero(side[field], axis=1) for side in (these, those)))
-            for field in ("attention", "uses")
-        )
-        order = np.lexsort((terms, tokens))
-        for start in range(0, len(order), PAIRS_AT_ONCE):
-            rows = order[start : start + PAIRS_AT_ONCE]
-            sides = Side.of(these[rows], self.device), Side.of(those[rows], self.device)
-            found[rows] = torch.stack(self.classifier(*sides, self.words), dim=1).cpu().numpy()
+        lengths = (sides.token_count[ends].amax(1) << 8) + sides.term_count[ends].amax(1)
+        for rows in lengths.argsort(stable=True).split(at_once(PAIRS_AT_ONCE, self.device)):
+            one, other = map(sides.take, ends[rows].T)
+            found[rows] = torch.stack(judge(one, other, self.words), dim=1)
         return found

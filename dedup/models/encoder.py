@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from dedup.models import exact_words
+from dedup.models.cuda import at_once
 from dedup.models.posts import SENTENCE_TOKENS, Posts
 from dedup.models.tokens import Tokens
 from dedup.models.towers import Reading, Tower
@@ -77,7 +78,8 @@ class Encoder(nn.Module):
     def read(self, tokens: Tokens) -> Reading:
         """Run the tower on its device, a cacheful of tokens at a time."""
         device = self.filter_axes.device
-        parts = [self.tower(part.to(device)) for part in tokens.split(TOKENS_AT_ONCE)]
+        size = at_once(TOKENS_AT_ONCE, device)
+        parts = [self.tower(part.to(device)) for part in tokens.split(size)]
         return Reading(*(torch.cat(field).cpu() for field in zip(*parts, strict=True)))
 
     @torch.no_grad()

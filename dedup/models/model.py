@@ -79,6 +79,20 @@ class Model(nn.Module, ABC):
     def opinions(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
         """For each pair, the logit of its `score` and the cosine of its exact words."""
 
+    def opinions_on(
+        self, records: np.ndarray, pairs: np.ndarray, floor: float | None = None
+    ) -> np.ndarray:
+        """`opinions` on pairs of rows, each a question and one of its candidates.
+
+        Given a floor, a rough one will do for a pair that can neither reach that logit nor be its
+        question's best.
+        """
+        return self.opinions(records[pairs[:, 0]], records[pairs[:, 1]])
+
+    def dense_parts(self) -> list[nn.Module]:
+        """Those whose linear layers may work in fewer bits."""
+        return []
+
     def classify(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
         """As `score`, for pairs that come from a labelled file and not from a search."""
         return self.score(these, those)

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
+from dedup.models.cuda import to_device
+
 CHARACTERS_PER_TOKEN = 8  # a generous bound, which spares tokenising text that would be cut
 
 
@@ -62,4 +64,4 @@ class Tokens:
         return list(map(Tokens, ids, lengths))
 
     def to(self, device: torch.device) -> "Tokens":
-        return Tokens(self.ids.to(device), self.lengths.to(device))
+        return Tokens(to_device(self.ids, device), to_device(self.lengths, device))

@@ -100,6 +100,9 @@ class TransformerModel(DistilledModel):
         self.transformer.network.to(device)
         return super().move(device)
 
+    def dense_parts(self) -> list[nn.Module]:
+        return [self.transformer.network, *super().dense_parts()]
+
     @property
     def is_english(self) -> bool:
         return self.blueprint.is_english

@@ -7,16 +7,17 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
+from dedup.batches import batched
 from dedup.errors import InputError
 from dedup.files import writing
 from dedup.records import Link, Verdicts
 from dedup.review.cells import as_text, pair_key
 from dedup.review.sheet import VERDICT_WORDS, read_sheet
 from dedup.store import Store, memory, results, verdicts, views
-from dedup.store.bulk import batched
 
 log = logging.getLogger(__name__)
 
+PAIRS_AT_ONCE = 900
 PAIR_COLUMNS = [
     *("pair", "verdict", "score", "question_id", "original_id"),
     *("question_title", "original_title", "question_excerpt", "original_excerpt"),
@@ -64,7 +65,7 @@ def export_pairs(
 def _pair_rows(
     store: Store, pairs: Iterable[tuple[str, str, float | None]], decided: Verdicts
 ) -> Iterator[Row]:
-    for batch in batched(pairs):
+    for batch in batched(pairs, PAIRS_AT_ONCE):
         with store.reading() as db:
             posts = views.posts(db, (end for pair in batch for end in pair[:2]))
         for question, original, score in batch:

@@ -55,7 +55,7 @@ def import_verdicts(store: Store, path: Path) -> Intake:
             withdrawn=given.count(None),
             unchanged=len(sheet.entries) - len(news),
             waiting=len(absent),
-            clusters=update_clusters(db),
+            clusters=update_clusters(db, {end for entry in news for end in entry.link}),
             contradictions=contradictions(verdicts.load_binding(db)),
         )
 

@@ -2,17 +2,18 @@
 
 import numpy as np
 
+from dedup.batches import sliced
 from dedup.config import MatchConfig
 from dedup.errors import InputError
 from dedup.models import DEFAULT_MODEL, load_ranker
 from dedup.records import Question
-from dedup.search.engine import nearest
+from dedup.roster import Roster
 from dedup.store import Store, encodings, memory, questions, views
-from dedup.store.tables import State
 from dedup.text.lexicon import Lexicon, terms
 from dedup.text.markup import clean
 
 SPARE_CANDIDATES = 40  # for the classifier to choose from
+AT_ONCE = 20_000
 
 
 def find_similar(
@@ -30,13 +31,16 @@ def find_similar(
         lexicon = encodings.load_lexicon(db)
         if not lexicon or memory.recall(db).encoder != model.fingerprint:
             raise InputError(f"The store was not encoded by today's {model.name}. Do `dedup run`.")
-        entries = questions.worded(db, State.SCORED, State.PUBLISHED)
-        stored = encodings.load(db, model.record, entries)
-
-    query = model.encode([asked], Lexicon.from_bytes(lexicon))
-    rows = nearest(model.vectors(query), model.vectors(stored), limit + SPARE_CANDIDATES)[1][0]
-    scores = model.score(query.repeat(len(rows)), stored[rows])
-    best = {entries[rows[n]].id: scores[n] for n in np.argsort(-scores, kind="stable")[:limit]}
-    with store.reading() as db:
+        query = model.encode([asked], Lexicon.from_bytes(lexicon))
+        roster = Roster.of(questions.entries(db, *questions.SETTLED))
+        cosines, direction = np.empty(len(roster), np.float32), model.vectors(query)[0]
+        for some in sliced(roster.digests.argsort(), AT_ONCE):
+            stored = encodings.load(db, model.record, roster.digests[some])
+            cosines[some] = model.vectors(stored) @ direction
+        rows = np.argsort(-cosines, kind="stable")[: limit + SPARE_CANDIDATES]
+        stored = encodings.load(db, model.record, roster.digests[rows])
+        scores = model.score(query.repeat(len(rows)), stored)
+        order = np.argsort(-scores, kind="stable")[:limit]
+        best = dict(zip(roster.ids_of(rows[order]), scores[order], strict=True))
         posts = views.posts(db, best)
     return [(round(float(score), 4), posts[key]) for key, score in best.items() if key in posts]

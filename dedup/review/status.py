@@ -18,7 +18,7 @@ def overview(db: sa.Connection) -> dict[str, Any]:
         "model": remembered.model,
         "threshold": remembered.threshold,
         "questions": questions.count(db),
-        "flagged": len(views.queue(db, remembered.threshold)),
+        "flagged": views.queue_length(db, remembered.threshold),
         "clusters": views.cluster_sizes(db).total(),
         "confirmed": given[True],
         "rejected": given[False],

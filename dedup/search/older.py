@@ -4,20 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dedup.search.engine import cosines_between, nearest
-from dedup.search.inverted import InvertedIndex
+from dedup.search.vectors import Index, Vectors, best_of, cosines_between
 
 BLOCK = 512
-FEW = 20_000  # rows are searched exactly in any case, so that early questions lack no candidate
-SLACK = 1e-4  # for rounding, between a stored cosine and the same one computed again
+ARRIVALS_AT_ONCE = 8192
+NEIGHBOURS = 100  # that an index names for an arrival, of which some may now prefer it
 
 
 def nearest_older(
-    vectors: np.ndarray,
-    queries: np.ndarray,
-    oldest: np.ndarray,
-    count: int,
-    index: InvertedIndex | None = None,
+    vectors: Vectors, index: Index, queries: np.ndarray, oldest: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each query row, the `count` nearest rows from its `oldest` up to itself, best first.
 
@@ -26,37 +21,40 @@ def nearest_older(
     cosines = np.full((len(queries), count), -np.inf, np.float32)
     rows = np.zeros((len(queries), count), np.int64)
     for block in _blocks(queries):
-        mine, starts = queries[block], oldest[block]
-        # FAISS searches the rows open to every query of the block. Those at either edge are open
-        # to some only, and are compared here, so that no query loses a place to a newer row.
+        mine, starts, asked = queries[block], oldest[block], vectors[queries[block]]
+        # The index searches the rows open to every query of the block. Those at either edge are
+        # open to some only, and are compared here, so that no query loses a place to a newer row.
         start = min(starts[-1], mine[0])
-        if index and mine[0] - start > FEW:
-            shared_cosines, shared_rows = index.nearest(vectors[mine], range(start, mine[0]), count)
-        else:
-            shared_cosines, shared_rows = nearest(vectors[mine], vectors[start : mine[0]], count)
-            shared_rows += start
+        shared_cosines, shared_rows = index.nearest(asked, range(start, mine[0]), count)
         edges = np.r_[starts[0] : start, mine[0] : mine[-1]]
-        edge_cosines = cosines_between(vectors[mine], vectors[edges])
+        edge_cosines = cosines_between(asked, vectors[edges])
         edge_cosines[(edges < starts[:, None]) | (edges >= mine[:, None])] = -np.inf
-
         found = np.hstack([shared_cosines, edge_cosines])
         places = np.hstack([shared_rows, np.broadcast_to(edges, edge_cosines.shape)])
-        best = np.argsort(-found, axis=1)[:, :count]
-        cosines[block, : best.shape[1]] = np.take_along_axis(found, best, axis=1)
-        rows[block, : best.shape[1]] = np.take_along_axis(places, best, axis=1)
+        width = min(count, found.shape[1])
+        cosines[block, :width], rows[block, :width] = best_of(found, places, count)
     return cosines, rows
 
 
-def displaced(vectors: np.ndarray, arrivals: np.ndarray, reach: np.ndarray) -> np.ndarray:
-    """The rows that have an older arrival within their reach, and so among their candidates now."""
-    found = [np.empty(0, np.int64)]
-    settled = np.flatnonzero(np.isfinite(reach))
-    for block in _blocks(settled):
-        rows = settled[block]
-        older = arrivals[arrivals < rows[-1]]
-        close = vectors[rows] @ vectors[older].T >= reach[rows, None] - SLACK
-        found.append(rows[(close & (older < rows[:, None])).any(axis=1)])
-    return np.concatenate(found)
+def nearness_of_arrivals(vectors: Vectors, index: Index, arrivals: np.ndarray) -> np.ndarray:
+    """For each row, its highest cosine with an older arrival; or -inf, if it is near none."""
+    nearness = np.full(len(vectors), -np.inf, np.float32)
+    if index.is_exhaustive:
+        for first in range(0, len(arrivals), ARRIVALS_AT_ONCE):
+            some = arrivals[first : first + ARRIVALS_AT_ONCE]
+            theirs = vectors[some]
+            for start in range(some[0] + 1, len(vectors), BLOCK):
+                rows = np.arange(start, min(start + BLOCK, len(vectors)))
+                cosines = cosines_between(vectors[rows], theirs)
+                best = cosines.max(axis=1, where=some < rows[:, None], initial=-np.inf)
+                nearness[rows] = np.maximum(nearness[rows], best)
+        return nearness
+    for block in _blocks(arrivals):
+        some = arrivals[block]
+        cosines, rows = index.nearest(vectors[some], range(some[0] + 1, len(vectors)), NEIGHBOURS)
+        is_newer = rows > some[:, None]
+        np.maximum.at(nearness, rows[is_newer], cosines[is_newer])
+    return nearness
 
 
 def _blocks(rows: np.ndarray) -> Iterator[slice]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dedup.records import Link, Question
+from dedup.sources.sieve import Sieve
 
 
 def located(path: Path) -> Path:
@@ -16,8 +17,8 @@ class Source(ABC):
     identity: str  # tells this forum from others; stored, so it never holds a password
 
     @abstractmethod
-    def questions(self) -> Iterator[Question]:
-        """Every question that a signed-out visitor can see."""
+    def questions(self, sieve: Sieve | None = None) -> Iterator[Question]:
+        """Every question that a signed-out visitor can see, but those that the sieve knows."""
 
     def duplicates(self) -> set[Link] | None:
         """The duplicates that the forum has recorded, or None if it keeps no such record."""

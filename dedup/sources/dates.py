@@ -25,6 +25,8 @@ class DateReader:
 
     def __call__(self, value: object) -> datetime | None:
         """Raises ValueError, with the rest of a sentence that starts with the value."""
+        if value is None:
+            return None
         if isinstance(value, date) and not isinstance(value, datetime):
             return datetime(value.year, value.month, value.day)
         if not isinstance(value, datetime):

@@ -10,6 +10,7 @@ from dedup.files import Table, check_expansion, column_key, read_lines
 from dedup.records import Question
 from dedup.sources.base import Source, located
 from dedup.sources.rows import REQUIRED, PlacedRows, find_columns, to_questions
+from dedup.sources.sieve import Sieve
 
 
 class DumpFile(Source):
@@ -17,13 +18,13 @@ class DumpFile(Source):
         self._path, self._config = path, config
         self.identity = str(located(path))
 
-    def questions(self) -> Iterator[Question]:
+    def questions(self, sieve: Sieve | None = None) -> Iterator[Question]:
         suffix = Path(self._path.name.lower().removesuffix(".gz")).suffix
         if suffix in (".parquet", ".pq"):
-            return to_questions(self._parquet, self._config)
+            return to_questions(self._parquet, self._config, sieve)
         if suffix in (".jsonl", ".ndjson", ".json"):
-            return to_questions(self._json_lines, self._config)
-        return to_questions(self._delimited, self._config)
+            return to_questions(self._json_lines, self._config, sieve)
+        return to_questions(self._delimited, self._config, sieve)
 
     def _delimited(self) -> PlacedRows:
         needed = [getattr(self._config.columns, field) for field in REQUIRED]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import methodcaller
 from typing import Any
 
 import sqlalchemy as sa
@@ -79,5 +80,5 @@ def read_only(database: Database, prefix: str = "") -> Iterator[ForumDatabase]:
             connection.exec_driver_sql(statement)
         if database.kind == "sqlite":  # it stores whatever bytes it is given
             driver: Any = connection.connection.driver_connection
-            driver.text_factory = lambda raw: raw.decode(errors="replace")
+            driver.text_factory = methodcaller("decode", "utf-8", "replace")
         yield ForumDatabase(connection, str(database), prefix)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
+from operator import itemgetter
 from typing import Any, cast
 from urllib.parse import quote
 
@@ -12,6 +13,7 @@ from dedup.errors import InputError
 from dedup.files import POST_LIMIT, as_id, column_key, too_long
 from dedup.records import ID_LENGTH, Markup, Question
 from dedup.sources.dates import DateReader
+from dedup.sources.sieve import Sieve
 
 Row = Mapping[str, Any]  # by our own field names
 PlacedRows = Iterator[tuple[str, Row]]  # each with words that say where it is
@@ -37,9 +39,18 @@ def find_columns(available: Iterable[str], config: SourceConfig, place: str) -> 
     return found
 
 
-def to_questions(rows: Callable[[], PlacedRows], config: SourceConfig) -> Iterator[Question]:
+def to_questions(
+    rows: Callable[[], PlacedRows], config: SourceConfig, sieve: Sieve | None = None
+) -> Iterator[Question]:
+    return read_rows(sieve.sift(rows(), itemgetter(1)) if sieve else rows(), rows, config)
+
+
+def read_rows(
+    chosen: PlacedRows, rows: Callable[[], PlacedRows], config: SourceConfig
+) -> Iterator[Question]:
+    """The chosen rows. The others may be asked which way round their dates are."""
     read_date = DateReader(config.day_first, lambda: (row.get("created_at") for _, row in rows()))
-    for place, row in rows():
+    for place, row in chosen:
         question_id = as_id(as_text(row.get("id")))
         if not question_id:
             raise InputError(f"{place} has no id. Give every question one.")
@@ -81,6 +92,8 @@ def as_text(value: object) -> str:
 
 
 def _categories(value: object) -> tuple[str, ...]:
+    if value is None:
+        return ()
     several = value if isinstance(value, list | tuple) else [value]
     return tuple(filter(None, (as_text(name).strip() for name in several)))
 
@@ -93,6 +106,8 @@ def _url(question_id: str, row: Row, config: SourceConfig) -> str:
 
 
 def _votes(value: Any) -> int:
+    if value is None:
+        return 0
     if isinstance(value, str):
         value = THOUSANDS_MARK.sub("", value).replace(",", ".")
     with suppress(TypeError, ValueError, OverflowError):

@@ -1,7 +1,9 @@
 """Questions in a database: a known engine's, a table's, or those that a SELECT returns."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import chain
 from uuid import UUID
 
 import sqlalchemy as sa
@@ -11,9 +13,10 @@ from dedup.database import AnySelect, Database
 from dedup.errors import InputError
 from dedup.records import Link, Question
 from dedup.sources.base import Source
-from dedup.sources.forum_database import ForumDatabase, read_only
+from dedup.sources.forum_database import ROWS_AT_ONCE, ForumDatabase, read_only
 from dedup.sources.presets import PRESETS
-from dedup.sources.rows import PlacedRows, Row, find_columns, to_questions
+from dedup.sources.rows import Row, find_columns, read_rows
+from dedup.sources.sieve import Sieve
 
 SELECT = re.compile(r"(?:\s|\(|--[^\n]*\n|/\*.*?\*/)*(?:select|with)\b", re.IGNORECASE | re.DOTALL)
 
@@ -34,8 +37,9 @@ class SqlSource(Source):
             part = "a query" if config.query else config.table
         self.identity = f"{self._database.place} ({part})"
 
-    def questions(self) -> Iterator[Question]:
-        return to_questions(self._placed_rows, self._config)
+    def questions(self, sieve: Sieve | None = None) -> Iterator[Question]:
+        with closing(self._placed_rows(sieve)) as rows:  # a bad row lets go of the database too
+            yield from read_rows(rows, self._placed_rows, self._config)
 
     def duplicates(self) -> set[Link] | None:
         if not (self._preset and self._preset.duplicates):
@@ -43,14 +47,18 @@ class SqlSource(Source):
         with read_only(self._database, self._prefix) as forum:
             return {Link.between(str(a), str(b)) for a, b in self._preset.duplicates(forum)}
 
-    def _placed_rows(self) -> PlacedRows:
+    def _placed_rows(self, sieve: Sieve | None = None) -> Generator[tuple[str, Row], None, None]:
         with read_only(self._database, self._prefix) as forum:
-            read = self._preset.questions if self._preset else _plain_rows
-            for row in read(forum, self._config):
+            if self._preset:
+                rows = self._preset.questions(forum, self._config)
+                rows = sieve.sift(rows, dict) if sieve else rows
+            else:
+                rows = _plain_rows(forum, self._config, sieve)
+            for row in rows:
                 yield "A row" if row["id"] is None else f"Question {str(row['id'])[:40]}", row
 
 
-def _plain_rows(forum: ForumDatabase, config: SourceConfig) -> Iterator[Row]:
+def _plain_rows(forum: ForumDatabase, config: SourceConfig, sieve: Sieve | None) -> Iterator[Row]:
     query: AnySelect | str
     if config.query:
         place, query = "source.query", config.query.strip().rstrip(";")
@@ -61,7 +69,8 @@ def _plain_rows(forum: ForumDatabase, config: SourceConfig) -> Iterator[Row]:
     with forum.stream(query) as result:
         names = list(result.keys())
         places = {f: names.index(c) for f, c in find_columns(names, config, place).items()}
-        for values in result:
+        rows = chain.from_iterable(result.partitions(ROWS_AT_ONCE))
+        for values in sieve.sift(rows, tuple, layout=places) if sieve else rows:
             row = {field: values[index] for field, index in places.items()}
             if isinstance(row["id"], bytes) and len(row["id"]) == 16:  # MySQL's BINARY(16)
                 row["id"] = UUID(bytes=row["id"])

@@ -13,6 +13,7 @@ from dedup.files import POST_LIMIT, too_long
 from dedup.records import Link, Question
 from dedup.sources.base import Source, located
 from dedup.sources.rows import PlacedRows, to_questions
+from dedup.sources.sieve import Sieve
 
 QUESTION_TYPE, DUPLICATE_TYPE = "1", "3"
 INVENTED_QUESTION = "1000000001"  # recent dumps plant it
@@ -40,8 +41,8 @@ class StackExchangeDump(Source):
         if not self._posts:
             raise InputError(f"{path} holds no Posts.xml. Name a Stack Exchange dump or a file.")
 
-    def questions(self) -> Iterator[Question]:
-        return to_questions(self._question_rows, self._config)
+    def questions(self, sieve: Sieve | None = None) -> Iterator[Question]:
+        return to_questions(self._question_rows, self._config, sieve)
 
     def duplicates(self) -> set[Link] | None:
         if not self._links:

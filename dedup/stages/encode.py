@@ -1,19 +1,30 @@
 """Learn the forum's lexicon when that is due, and encode each text that has no encoding."""
 
+from functools import partial
+
+import numpy as np
+
+from dedup.batches import sliced
+from dedup.config import MatchConfig
+from dedup.engines import Engine
 from dedup.models import Model
+from dedup.models.arithmetic import hasten, is_worth_trying
+from dedup.models.cuda import within_memory
 from dedup.progress import progress
-from dedup.records import Entry, Summary, Text
-from dedup.stages.overlap import overlapped
+from dedup.records import Summary, Text
+from dedup.roster import Roster, is_among, keys_of, packed, unpacked
 from dedup.store import Store, encodings, memory, questions
-from dedup.store.bulk import batched
-from dedup.store.tables import State
+from dedup.store.cache import INDEXES, Cache
 from dedup.text.language import foreign_share
 from dedup.text.lexicon import Lexicon, sampled
 
 FOREIGN_ALARM = 0.25
+TRIAL_TEXTS = 256
 
 
-def prepare_lexicon(store: Store, model: Model, full: bool, summary: Summary) -> Lexicon:
+def prepare_lexicon(
+    store: Store, cache: Cache, roster: Roster, model: Model, full: bool, summary: Summary
+) -> Lexicon:
     """The lexicon stays frozen, so that new questions change no old score.
 
     A doubled forum, another model or --full renews it, and with it every encoding and pair.
@@ -24,9 +35,9 @@ def prepare_lexicon(store: Store, model: Model, full: bool, summary: Summary) ->
     if saved and not full and not has_doubled and remembered.encoder == model.fingerprint:
         return Lexicon.from_bytes(saved)
 
+    distinct = roster.distinct(np.arange(len(roster)))
     with store.reading() as db:
-        distinct = _first_of_each_text(questions.entries(db))
-        texts = questions.texts(db, sampled(list(distinct.values())))
+        texts = questions.texts(db, roster.ids_of(distinct[sampled(range(len(distinct)))]))
     lexicon = Lexicon.learn(texts)
     if model.is_english and (share := foreign_share(texts, model.prior)) > FOREIGN_ALARM:
         summary.warnings.append(
@@ -34,6 +45,7 @@ def prepare_lexicon(store: Store, model: Model, full: bool, summary: Summary) ->
             "English, so among those it finds little but posts with the same words. For other "
             "languages, use --model paraphrase-multilingual-MiniLM-L12-v2."
         )
+    cache.forget(INDEXES)
     with store.writing() as db:
         encodings.start_afresh(db, lexicon.to_bytes())
         questions.unsettle_all(db)
@@ -46,30 +58,49 @@ def prepare_lexicon(store: Store, model: Model, full: bool, summary: Summary) ->
     return lexicon
 
 
-def encode(store: Store, model: Model, lexicon: Lexicon, batch_size: int, summary: Summary) -> None:
-    with store.reading() as db:
-        wanted = _first_of_each_text(questions.entries(db, State.ARRIVED, State.STALE))
-        done = encodings.existing(db, wanted)
-    missing = [(text, question) for text, question in wanted.items() if text not in done]
+def encode(
+    store: Store,
+    engine: Engine,
+    roster: Roster,
+    model: Model,
+    lexicon: Lexicon,
+    config: MatchConfig,
+    summary: Summary,
+) -> None:
+    missing = _missing(store, roster)
 
-    def read(batch: list[tuple[str, str]]) -> dict[str, Text]:
-        digests, ids = zip(*batch, strict=True)
+    def read(rows: np.ndarray) -> list[Text]:
         with store.reading() as db:
-            return dict(zip(digests, questions.texts(db, ids), strict=True))
+            return questions.texts(db, roster.ids_of(rows))
 
-    def work(texts: dict[str, Text]) -> list[bytes]:
-        return [record.tobytes() for record in model.encode(list(texts.values()), lexicon)]
+    if config.shortcuts and is_worth_trying(model, len(missing)):
+        summary.arithmetic = hasten(model, read(missing[:TRIAL_TEXTS]), lexicon)
+    batches = sliced(missing, config.batch_size)
+    work = partial(within_memory, partial(model.encode, lexicon=lexicon), np.concatenate)
+    encoded = engine.map_tensors(work, map(read, batches))
+    with progress("Encoding", total=len(missing)) as bar:
+        for (_, records), rows in zip(encoded, batches, strict=True):
+            with store.writing() as db:
+                encodings.save(db, unpacked(roster.digests[rows]), records)
+            summary.encoded += len(rows)
+            bar.update(len(rows))
+    _forget_unused(store, roster)
 
-    batches = map(read, batched(progress("Encoding", missing), batch_size))
-    for texts, encoded in overlapped(work, batches):
-        with store.writing() as db:
-            encodings.save(db, zip(texts, encoded, strict=True))
-        summary.encoded += len(texts)
+
+def _missing(store: Store, roster: Roster) -> np.ndarray:
+    """A row for each text to encode, in order of digest, as the table's index takes them best."""
+    with store.reading() as db:
+        rows = roster.distinct(np.flatnonzero(roster.has(questions.ids(db, *questions.WAITING))))
+        rows = rows[roster.digests[rows].argsort()]
+        if encodings.count(db):
+            done = packed(encodings.existing(db, map(bytes.decode, roster.digests[rows])))
+            rows = rows[~is_among(roster.digests[rows], done)]
+    return np.asarray(rows)
 
 
-def _first_of_each_text(entries: list[Entry]) -> dict[str, str]:
-    first: dict[str, str] = {}
-    for entry in entries:
-        if entry.text_digest:
-            first.setdefault(entry.text_digest, entry.id)
-    return first
+def _forget_unused(store: Store, roster: Roster) -> None:
+    used = np.sort(keys_of(roster.digests))
+    with store.writing() as db:
+        if encodings.count(db) > np.count_nonzero(np.diff(used)) + bool(len(used)):
+            stored = packed(encodings.digests(db))
+            encodings.delete(db, unpacked(stored[~np.isin(keys_of(stored), used)]))

@@ -1,11 +1,24 @@
 """What a run finds of earlier ones, and what it leaves for later ones."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from dedup.errors import DedupError
 from dedup.models import Model
 from dedup.store import Store, memory, runs
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self._started = self._last = time.perf_counter()
+        self.laps: dict[str, float] = {}
+
+    def lap(self, stage: str) -> float:
+        """Note that the stage has ended, and give the seconds so far."""
+        began, self._last = self._last, time.perf_counter()
+        self.laps[stage] = round(self._last - began, 2)
+        return round(self._last - self._started, 1)
 
 
 def recall(store: Store) -> memory.Memory:

@@ -1,23 +1,29 @@
 """Read the whole source once, and find what differs from the store. Writes nothing to either."""
 
-import pickle
 import re
-import tempfile
+from array import array
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import IO
+from itertools import compress
 
-from dedup.config import Policy
-from dedup.errors import DedupError, InputError
+import numpy as np
+
+from dedup.batches import batched
+from dedup.config import Config, Policy
+from dedup.errors import InputError
 from dedup.progress import progress
 from dedup.records import Link, Question
+from dedup.roster import is_among, packed, unpacked
 from dedup.sources import Source
+from dedup.sources.sieve import Sieve
+from dedup.stages.spool import Spool
 from dedup.store import Store, questions
+from dedup.store.cache import SEEN, Arrays, Cache
 from dedup.store.questions import Digests
 
-SPOOL_IN_MEMORY = 32 * 2**20
+READING = 1  # raise this when a release makes other questions of the same raw rows
 
 
 def digest(*parts: object) -> str:
@@ -27,71 +33,106 @@ def digest(*parts: object) -> str:
 
 @dataclass
 class Changes:
-    """The rows to take in wait in a nameless temporary file, so the source is soon let go."""
-
-    spool: IO[bytes]
+    spool: Spool  # batches of the questions to take in, each with its digests
     stored: int
-    visible: dict[str, str] = field(default_factory=dict)  # each question's row digest
     removed: set[str] = field(default_factory=set)
     recorded_duplicates: set[Link] | None = None
-    spooled: int = 0
+    seen: Arrays | None = None  # what to cache once they are in, if that differs
     new: int = 0
     changed: int = 0
     retitled: int = 0
 
-    def add(self, question: Question, digests: Digests) -> None:
-        try:
-            pickle.dump((question, digests), self.spool)
-        except OSError as error:
-            raise DedupError(
-                f"Cannot write a temporary file: {error.strerror}. "
-                "Free some space, or set TMPDIR to a folder with room."
-            ) from None
-        self.spooled += 1
-
-    def rows(self) -> Iterator[tuple[Question, Digests]]:
-        self.spool.seek(0)
-        return (pickle.load(self.spool) for _ in range(self.spooled))
+    @property
+    def visible(self) -> int:
+        return self.stored + self.new - len(self.removed)
 
 
 @contextmanager
-def scan(source: Source, store: Store, policy: Policy, *, everything: bool) -> Iterator[Changes]:
-    known = {}
+def scan(
+    source: Source, store: Store, cache: Cache, config: Config, *, everything: bool
+) -> Iterator[Changes]:
+    stored = 0
     if store.exists():
         with store.reading() as db:
-            known = questions.digests(db)
-    spool = tempfile.SpooledTemporaryFile(SPOOL_IN_MEMORY)  # noqa: SIM115
-    try:
-        changes = Changes(spool, stored=len(known))
-        for question in progress("Reading", filter(_admission(policy), source.questions())):
-            digests = Digests(digest(*question), digest(" ".join(question.title.split())))
-            if question.id in changes.visible:
-                if changes.visible[question.id] == digests.row:
-                    continue
-                raise InputError(
-                    f"Two different questions have the id {question.id}. Ids must be unique."
-                )
-            changes.visible[question.id] = digests.row
-            before = known.pop(question.id, None)
-            if before is None:
-                changes.new += 1
-            elif before != digests:
-                changes.changed += 1
-                changes.retitled += before.title != digests.title
-            if everything or before != digests:
-                changes.add(question, digests)
-        changes.removed = set(known)
+            stored = questions.count(db)
+    with closing(Spool()) as spool:
+        changes = Changes(spool, stored)
+        _Scan(store, changes, everything).read(source, cache, config)
         changes.recorded_duplicates = source.duplicates()
         yield changes
-    finally:
-        with suppress(OSError):  # on a full disk, closing fails too and would hide the message
-            spool.close()
+
+
+class _Scan:
+    def __init__(self, store: Store, changes: Changes, everything: bool) -> None:
+        self._store, self._changes, self._everything = store, changes, everything
+        self._read: dict[str, int] = {}  # the rows that the sieve let through, by digest
+        self._marks = array("Q")
+        self._differing: list[str] = []
+
+    def read(self, source: Source, cache: Cache, config: Config) -> None:
+        seen = None if self._everything else cache.load(SEEN)
+        marks, ids = (seen["marks"], seen["ids"]) if seen else (np.empty(0, np.uint64), packed([]))
+        settings = config.source.model_dump_json(exclude={"url"}) + config.policy.model_dump_json()
+        sieve = Sieve(marks, f"{READING} {settings}")
+        admitted = filter(_admission(config.policy), source.questions(sieve))
+        noted = (self._note(question, sieve.mark) for question in progress("Reading", admitted))
+        for batch in batched(filter(None, noted), config.match.batch_size):
+            self._compare(batch)
+
+        unchanged = ids[sieve.met]
+        if twice := unpacked(unchanged[is_among(unchanged, packed(self._differing))]):
+            raise _two_questions(twice[0])
+        if seen:
+            unmet = ids[~sieve.met]
+            unmet = unmet[~is_among(unmet, unchanged[is_among(unchanged, unmet)])]
+            self._changes.removed = set(unpacked(unmet)) - self._read.keys()
+        elif self._changes.stored:
+            with self._store.reading() as db:
+                self._changes.removed = {key for key in questions.ids(db) if key not in self._read}
+        if self._read or not sieve.met.all():
+            marks = np.concatenate([marks[sieve.met], np.frombuffer(self._marks, np.uint64)])
+            order = marks.argsort(kind="stable")
+            ids = np.concatenate([unchanged, packed(self._read)])
+            self._changes.seen = {"marks": marks[order], "ids": ids[order]}
+
+    def _note(self, question: Question, mark: int) -> tuple[Question, Digests] | None:
+        """The question with its digests, unless the same row has come before."""
+        digests = Digests(digest(*question), digest(" ".join(question.title.split())))
+        if question.id in self._read:
+            if self._read[question.id] != hash(digests.row):
+                raise _two_questions(question.id)
+            return None
+        self._read[question.id] = hash(digests.row)
+        self._marks.append(mark)
+        return question, digests
+
+    def _compare(self, batch: list[tuple[Question, Digests]]) -> None:
+        changes, known = self._changes, {}
+        if changes.stored:
+            with self._store.reading() as db:
+                known = questions.digests(db, (question.id for question, _ in batch))
+        differs = [known.get(question.id) != digests for question, digests in batch]
+        for question, digests in compress(batch, differs):
+            if before := known.get(question.id):
+                changes.changed += 1
+                changes.retitled += before.title != digests.title
+                self._differing.append(question.id)
+            else:
+                changes.new += 1
+        wanted = batch if self._everything else compress(batch, differs)
+        changes.spool.add([(*question, *digests) for question, digests in wanted])
+
+
+def _two_questions(question_id: str) -> InputError:
+    return InputError(f"Two different questions have the id {question_id}. Ids must be unique.")
 
 
 def _admission(policy: Policy) -> Callable[[Question], bool]:
     wanted = {name.casefold() for name in policy.include_categories}
     unwanted = {name.casefold() for name in policy.exclude_categories}
     ignored = [re.compile(title.pattern, re.IGNORECASE) for title in policy.ignore_titles]
+    if not (wanted or unwanted or ignored):
+        return bool
 
     def admits(question: Question) -> bool:
         categories = {name.casefold() for name in question.categories}

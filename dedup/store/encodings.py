@@ -1,18 +1,19 @@
 """What the model made of each distinct text, and the lexicon that it used."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 import sqlalchemy as sa
 
+from dedup.batches import batched
 from dedup.errors import DedupError
-from dedup.records import Entry
+from dedup.roster import keys_of, packed, unpacked
 from dedup.store import bulk
-from dedup.store.tables import encodings, lexicon, questions
+from dedup.store.tables import encodings, lexicon
 
-if TYPE_CHECKING:
-    import numpy as np
+KEY = encodings.c.text_digest
+MANY = 200_000  # from which one pass over the table beats looking each one up
+AT_ONCE = 2000
 
 
 def load_lexicon(db: sa.Connection) -> bytes | None:
@@ -27,32 +28,44 @@ def start_afresh(db: sa.Connection, new_lexicon: bytes) -> None:
     db.execute(lexicon.insert().values(version=version, data=new_lexicon))
 
 
-def existing(db: sa.Connection, digests: Iterable[str]) -> set[str]:
-    key = encodings.c.text_digest
-    return {row.text_digest for row in bulk.select(db, sa.select(key), key, digests)}
+def count(db: sa.Connection) -> int:
+    return bulk.count(db, encodings)
 
 
-def save(db: sa.Connection, encoded: Iterable[tuple[str, bytes]]) -> None:
-    bulk.insert(db, encodings, ({"text_digest": key, "data": data} for key, data in encoded))
+def digests(db: sa.Connection) -> Iterator[str]:
+    return (row[0] for row in bulk.stream(db, sa.select(KEY)))
 
 
-def load(db: sa.Connection, record: "np.dtype", entries: Sequence[Entry]) -> "np.ndarray":
-    """One record for each entry, in their order."""
-    import numpy as np  # not above, where it would slow the commands that need no model
+def existing(db: sa.Connection, wanted: Iterable[str]) -> Iterator[str]:
+    return (row[0] for row in bulk.select(db, sa.select(KEY), KEY, wanted))
 
-    rows = defaultdict(list)
-    for row, entry in enumerate(entries):
-        rows[entry.text_digest].append(row)
-    records = np.zeros(len(entries), record)
-    for digest, data in bulk.stream(db, encodings.select()):
-        if len(data) == record.itemsize and digest in rows:
-            records[rows.pop(digest)] = np.frombuffer(data, record)
-    if rows:
+
+def save(db: sa.Connection, keys: Sequence[str], records: np.ndarray) -> None:
+    bulk.insert(
+        db, encodings, zip(keys, records.view(f"V{records.itemsize}").tolist(), strict=True)
+    )
+
+
+def delete(db: sa.Connection, keys: Iterable[str]) -> None:
+    bulk.delete(db, KEY, keys)
+
+
+def load(db: sa.Connection, record: np.dtype, wanted: np.ndarray) -> np.ndarray:
+    """One record for each of these digests, in their order."""
+    keys, first, inverse = np.unique(keys_of(wanted), return_index=True, return_inverse=True)
+    if len(keys) < MANY:
+        rows = bulk.select(db, encodings.select(), KEY, unpacked(np.sort(wanted[first])))
+    else:
+        rows = bulk.stream(db, encodings.select())
+    records, is_found = np.empty(len(wanted), f"V{record.itemsize}"), np.zeros(len(keys), bool)
+    for batch in batched((row for row in rows if len(row[1]) == record.itemsize), AT_ONCE):
+        found = keys_of(packed(digest for digest, _ in batch))
+        data = np.frombuffer(b"".join(data for _, data in batch), records.dtype)
+        places = keys.searchsorted(found).clip(max=len(keys) - 1)
+        is_wanted = keys[places] == found
+        records[first[places[is_wanted]]], is_found[places[is_wanted]] = data[is_wanted], True
+    if not is_found.all():
         raise DedupError("Encodings in the store are missing or damaged. Do `dedup run --full`.")
-    return records
-
-
-def delete_unused(db: sa.Connection) -> None:
-    used = {row.text_digest for row in bulk.stream(db, sa.select(questions.c.text_digest))}
-    stored = {row.text_digest for row in bulk.stream(db, sa.select(encodings.c.text_digest))}
-    bulk.delete(db, encodings.c.text_digest, stored - used)
+    copies = np.flatnonzero(first[inverse] != np.arange(len(wanted)))
+    records[copies] = records[first[inverse[copies]]]
+    return records.view(record)

@@ -28,6 +28,7 @@ class Memory:
     lexicon_size: int = 0  # how many questions the forum had when its lexicon was learned
     matcher: dict[str, Any] | None = None  # the settings behind the pairs
     full: Literal["asked", "renewed"] | None = None  # how far an unfinished --full has come
+    cached: dict[str, str] | None = None  # the checksum of each file in the cache
     last_cluster_id: int = 0
     evaluation: dict[str, Any] | None = None  # the outcome of the last `dedup evaluate`
 
@@ -39,4 +40,4 @@ def recall(db: sa.Connection) -> Memory:
 
 def remember(db: sa.Connection, **values: Any) -> None:
     bulk.delete(db, memory.c.name, values)
-    bulk.insert(db, memory, ({"name": k, "value": json.dumps(v)} for k, v in values.items()))
+    bulk.insert(db, memory, ((name, json.dumps(value)) for name, value in values.items()))

@@ -1,7 +1,8 @@
 """The store's copy of the questions, and how far each has come."""
 
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -10,6 +11,9 @@ from dedup.store import bulk
 from dedup.store.tables import State, pairs, pending_pairs, questions
 
 present = questions.c.state != State.REMOVED
+SETTLED = State.SCORED, State.PUBLISHED, State.TOUCHED
+WAITING = State.ARRIVED, State.STALE
+UNPUBLISHED = tuple(state for state in State if state != State.PUBLISHED)
 
 
 class Digests(NamedTuple):
@@ -17,38 +21,52 @@ class Digests(NamedTuple):
     title: str
 
 
-def digests(db: sa.Connection) -> dict[str, Digests]:
-    query = sa.select(questions.c.id, questions.c.row_digest, questions.c.title_digest)
-    return {key: Digests(row, title) for key, row, title in bulk.stream(db, query.where(present))}
+class Cleaned(NamedTuple):
+    """The columns that come from the source, in the table's order."""
+
+    id: str
+    row_digest: str
+    title_digest: str
+    text_digest: str
+    title: str
+    body: str
+    created_at: datetime | None
+    category: str
+    url: str
+    votes: int
+    answered: bool
 
 
-def save(db: sa.Connection, rows: Sequence[dict[str, Any]]) -> None:
+def digests(db: sa.Connection, ids: Iterable[str]) -> dict[str, Digests]:
+    query = sa.select(*questions.c["id", "row_digest", "title_digest", "state"])
+    found = bulk.select(db, query, questions.c.id, ids)
+    return {key: Digests(row, title) for key, row, title, state in found if state != State.REMOVED}
+
+
+def save(db: sa.Connection, rows: Sequence[Cleaned]) -> None:
     """Add or replace questions. A change that matching cannot see, such as a vote, redoes none."""
-    matched_on = ("text_digest", "created_at", "category")
-    kept = ("first_seen_at", "state", "reach")
-    query = sa.select(*questions.c["id", *matched_on, *kept])
-    found = bulk.select(db, query, questions.c.id, (row["id"] for row in rows))
-    before = {row.id: row._asdict() for row in found}
-
-    fresh = {"first_seen_at": now(), "state": State.ARRIVED, "reach": None}
-    saved, edited = [], []
+    query = sa.select(*questions.c[*Entry._fields, "first_seen_at", "state", "reach"])
+    before = {old.id: old for old in bulk.select(db, query, questions.c.id, (r.id for r in rows))}
+    saved, edited, moment = [], [], now()
     for row in rows:
-        old = before.get(row["id"])
+        old = before.get(row.id)
         if old is None:
-            saved.append(row | fresh)
-        elif old["state"] == State.REMOVED or any(old[name] != row[name] for name in matched_on):
-            saved.append(row | fresh | {"first_seen_at": old["first_seen_at"]})
-            edited.append(row["id"])
+            saved.append((*row, moment, State.ARRIVED.value, None))
+        elif old.state == State.REMOVED or any(
+            getattr(old, name) != getattr(row, name) for name in Entry._fields
+        ):
+            saved.append((*row, old.first_seen_at, State.ARRIVED.value, None))
+            edited.append(row.id)
         else:
-            saved.append(old | row)
+            state = State.TOUCHED.value if old.state == State.PUBLISHED else old.state
+            saved.append((*row, old.first_seen_at, state, old.reach))
     bulk.delete(db, questions.c.id, before)
     bulk.insert(db, questions, saved)
     _unsettle_dependents(db, edited)
 
 
 def mark_removed(db: sa.Connection, ids: Collection[str]) -> None:
-    for batch in bulk.batched(ids):
-        db.execute(questions.update().where(questions.c.id.in_(batch)).values(state=State.REMOVED))
+    bulk.update(db, questions.update().values(state=State.REMOVED), questions.c.id, ids)
     _unsettle_dependents(db, ids)
 
 
@@ -60,18 +78,25 @@ def _unsettle_dependents(db: sa.Connection, originals: Collection[str]) -> None:
 
 def unsettle(db: sa.Connection, ids: Iterable[str]) -> None:
     """Have these questions matched again."""
-    settled = questions.c.state.in_([State.SCORED, State.PUBLISHED])
-    for batch in bulk.batched(ids):
-        chosen = questions.update().where(questions.c.id.in_(batch), settled)
-        db.execute(chosen.values(state=State.STALE))
+    # Said by exclusion, so that no database prefers the index of states to the ids.
+    settled = questions.update().where(questions.c.state.not_in([*WAITING, State.REMOVED]))
+    bulk.update(db, settled.values(state=State.STALE), questions.c.id, ids)
 
 
 def unsettle_all(db: sa.Connection) -> None:
-    db.execute(questions.update().where(present).values(state=State.STALE))
+    advance(db, [State.ARRIVED, *SETTLED], State.STALE)
 
 
-def advance(db: sa.Connection, before: State, after: State) -> None:
-    db.execute(questions.update().where(questions.c.state == before).values(state=after))
+def advance(db: sa.Connection, before: Sequence[State], after: State) -> None:
+    db.execute(questions.update().where(questions.c.state.in_(before)).values(state=after))
+
+
+def settle_wordless(db: sa.Connection) -> None:
+    """Those that wait, though there is nothing in them to match."""
+    wordless = sa.and_(_among(WAITING), questions.c.text_digest == "")
+    keys = list(db.scalars(sa.select(questions.c.id).where(wordless)))
+    bulk.delete(db, pending_pairs.c.question_id, keys)
+    bulk.update(db, questions.update().values(state=State.SCORED), questions.c.id, keys)
 
 
 def _among(states: Sequence[State]) -> sa.ColumnElement[bool]:
@@ -79,23 +104,31 @@ def _among(states: Sequence[State]) -> sa.ColumnElement[bool]:
 
 
 def count(db: sa.Connection, *states: State) -> int:
+    """The questions in these states, or all that are not removed."""
     return bulk.count(db, questions, _among(states))
+
+
+def ids(db: sa.Connection, *states: State) -> Iterator[str]:
+    return (row[0] for row in bulk.stream(db, sa.select(questions.c.id).where(_among(states))))
 
 
 def known(db: sa.Connection, ids: Iterable[str]) -> set[str]:
     return {row.id for row in bulk.select(db, sa.select(questions.c.id), questions.c.id, ids)}
 
 
-def entries(db: sa.Connection, *states: State) -> list[Entry]:
-    """The questions in these states, or all that are not removed. The oldest come first."""
-    query = sa.select(*questions.c[Entry._fields]).where(_among(states))
-    found = (Entry(*row) for row in bulk.stream(db, query))
-    return sorted(found, key=lambda entry: age_order(entry.id, entry.created_at))
+def entries(db: sa.Connection, *states: State) -> Iterator[Entry]:
+    """Those that have words, and so can be matched."""
+    query = sa.select(*questions.c[Entry._fields]).where(questions.c.text_digest != "")
+    return map(Entry._make, bulk.stream(db, query.where(_among(states))))
 
 
-def worded(db: sa.Connection, *states: State) -> list[Entry]:
-    """The `entries` that can be matched."""
-    return [entry for entry in entries(db, *states) if entry.text_digest]
+def oldest_first(db: sa.Connection) -> list[Entry]:
+    return sorted(entries(db), key=lambda entry: age_order(entry.id, entry.created_at))
+
+
+def reaches(db: sa.Connection, ids: Iterable[str]) -> dict[str, float]:
+    found = bulk.select(db, sa.select(*questions.c["id", "reach"]), questions.c.id, ids)
+    return {key: reach for key, reach in found if reach is not None}
 
 
 def texts(db: sa.Connection, ids: Sequence[str]) -> list[Text]:

@@ -1,6 +1,7 @@
 """Pairs and clusters. Readers see them change only when a run publishes, in one transaction."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import chain
 
 import sqlalchemy as sa
 
@@ -10,13 +11,13 @@ from dedup.store.questions import advance
 from dedup.store.tables import State, clusters, members, pairs, pending_pairs, questions
 
 
-def stage(db: sa.Connection, reaches: Mapping[str, float | None], found: Iterable[Pair]) -> None:
+def stage(
+    db: sa.Connection, reaches: Mapping[str, float], found: Iterable[tuple[str, str, float]]
+) -> None:
     """Keep the outcome of matching some questions until the run publishes it."""
     bulk.delete(db, pending_pairs.c.question_id, reaches)
-    bulk.insert(db, pending_pairs, (pair._asdict() for pair in found))
-    scored = questions.update().where(questions.c.id == sa.bindparam("key"))
-    rows = [{"key": key, "reach": reach} for key, reach in reaches.items()]
-    bulk.execute(db, scored.values(state=State.SCORED), rows)
+    bulk.insert(db, pending_pairs, found)
+    bulk.update_each(db, questions.c.reach, reaches, state=State.SCORED.value)
 
 
 def publish_pairs(db: sa.Connection) -> None:
@@ -30,11 +31,27 @@ def publish_pairs(db: sa.Connection) -> None:
     db.execute(pairs.insert().from_select(pairs.c.keys(), ready))
     db.execute(pending_pairs.delete())
     db.execute(questions.delete().where(questions.c.state == State.REMOVED))
-    advance(db, State.SCORED, State.PUBLISHED)
+    advance(db, [State.SCORED, State.TOUCHED], State.PUBLISHED)
 
 
-def load_pairs(db: sa.Connection) -> list[Pair]:
-    return [Pair(*row) for row in bulk.stream(db, pairs.select())]
+def pairs_from(db: sa.Connection, ids: Iterable[str]) -> Iterator[Pair]:
+    """These questions' pairs with older ones."""
+    return map(Pair._make, bulk.select(db, pairs.select(), pairs.c.question_id, ids))
+
+
+def flagged(
+    db: sa.Connection, threshold: float, ids: Collection[str] | None = None
+) -> Iterator[Pair]:
+    """The pairs that reach the threshold: all, or those with an end among these questions."""
+    query = pairs.select().where(pairs.c.score >= threshold)
+    if ids is None:
+        return map(Pair._make, bulk.stream(db, query))
+    found = (bulk.select(db, query, end, ids) for end in pairs.c["question_id", "original_id"])
+    return map(Pair._make, chain.from_iterable(found))
+
+
+def count_flagged(db: sa.Connection, threshold: float) -> int:
+    return bulk.count(db, pairs, pairs.c.score >= threshold)
 
 
 def precedence(db: sa.Connection, ids: Iterable[str]) -> dict[str, int]:
@@ -47,11 +64,23 @@ def precedence(db: sa.Connection, ids: Iterable[str]) -> dict[str, int]:
     return {row.id: place for place, row in enumerate(rows)}
 
 
-def load_clusters(db: sa.Connection) -> dict[int, Cluster]:
-    found = {row.id: Cluster(row.id, row.canonical_id, {}) for row in db.execute(clusters.select())}
-    for row in bulk.stream(db, members.select()):
-        if row.cluster_id in found:
-            found[row.cluster_id].members[row.question_id] = row.score
+def count_clusters(db: sa.Connection) -> int:
+    return bulk.count(db, clusters)
+
+
+def load_clusters(db: sa.Connection, ids: Iterable[str] | None = None) -> dict[int, Cluster]:
+    """All the clusters, or those that hold any of these questions."""
+    if ids is None:
+        heads, rows = bulk.stream(db, clusters.select()), bulk.stream(db, members.select())
+    else:
+        homes = bulk.select(db, sa.select(members.c.cluster_id), members.c.question_id, ids)
+        numbers = {home.cluster_id for home in homes}
+        heads = bulk.select(db, clusters.select(), clusters.c.id, numbers)
+        rows = bulk.select(db, members.select(), members.c.cluster_id, numbers)
+    found = {number: Cluster(number, canonical_id, {}) for number, canonical_id, _ in heads}
+    for number, member, score in rows:
+        if number in found:
+            found[number].members[member] = score
     return found
 
 
@@ -63,11 +92,5 @@ def replace_clusters(
     bulk.delete(db, members.c.cluster_id, outdated)
     bulk.delete(db, clusters.c.id, outdated)
     changed = [cluster for number, cluster in after.items() if before.get(number) != cluster]
-    heads = ({"id": c.id, "canonical_id": c.canonical_id, "size": len(c.members)} for c in changed)
-    bulk.insert(db, clusters, heads)
-    rows = (
-        {"cluster_id": cluster.id, "question_id": member, "score": score}
-        for cluster in changed
-        for member, score in cluster.members.items()
-    )
-    bulk.insert(db, members, rows)
+    bulk.insert(db, clusters, ((c.id, c.canonical_id, len(c.members)) for c in changed))
+    bulk.insert(db, members, ((c.id, *member) for c in changed for member in c.members.items()))

@@ -11,7 +11,7 @@ def has_duplicates(db: sa.Connection) -> bool:
 
 
 def take(db: sa.Connection, most: int | None = None) -> Snapshot:
-    entries, decided = questions.worded(db), verdicts.load_binding(db)
+    entries, decided = questions.oldest_first(db), verdicts.load_binding(db)
     if most and len(entries) > most:
         entries = _sample(entries, list(decided), most)
     texts = questions.texts(db, [entry.id for entry in entries])

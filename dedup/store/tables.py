@@ -8,7 +8,7 @@ from sqlalchemy.dialects import mysql
 
 from dedup.records import ID_LENGTH
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "dedup_alembic_version"
 
 ID = sa.String(ID_LENGTH)
@@ -26,6 +26,7 @@ class State(StrEnum):
     STALE = "stale"  # to be matched against older questions
     SCORED = "scored"  # its pairs wait in dedup_pending_pairs
     PUBLISHED = "published"
+    TOUCHED = "touched"  # its pairs stand, but new votes may make it canonical
     REMOVED = "removed"  # gone from the source; deleted when the run publishes
 
 
@@ -39,13 +40,13 @@ def _table(name: str, key: str, nullable: str = "", index: str = "", **columns: 
     )
 
 
-def _pair_table(name: str) -> sa.Table:
+def _pair_table(name: str, index: str = "") -> sa.Table:
     columns: dict[str, Any] = {"question_id": ID, "original_id": ID, "score": sa.Double}
-    return _table(name, key="question_id original_id", index="original_id", **columns)
+    return _table(name, key="question_id original_id", index=index, **columns)
 
 
 # Public: forums read these with their own SQL.
-pairs = _pair_table("dedup_pairs")
+pairs = _pair_table("dedup_pairs", index="original_id")
 clusters = _table("dedup_clusters", key="id", id=sa.Integer, canonical_id=ID, size=sa.Integer)
 members = _table(
     "dedup_cluster_members",
@@ -69,11 +70,11 @@ questions = _table(
     title=sa.Text,
     body=sa.Text,
     created_at=MOMENT,
-    first_seen_at=MOMENT,
     category=sa.Text,
     url=sa.Text,
     votes=sa.Integer,
     answered=sa.Boolean,
+    first_seen_at=MOMENT,
     state=sa.String(16),
     reach=sa.Double,  # the cosine that another question needs to become one of its candidates
 )

@@ -1,6 +1,6 @@
 """Verdicts, and which pairs moderators have been sent. Both go by question id, and outlive it."""
 
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from datetime import datetime
 from typing import NamedTuple
 
@@ -45,22 +45,23 @@ def load_binding(db: sa.Connection) -> Verdicts:
 
 def save(db: sa.Connection, decided: Mapping[Link, bool | None], origin: str = MODERATOR) -> None:
     _delete(db, decided)
-    stamp = {"origin": origin, "decided_at": now()}
-    rows = (link._asdict() | stamp | {"is_duplicate": value} for link, value in decided.items())
-    bulk.insert(db, verdicts, rows)
+    moment = now()
+    bulk.insert(db, verdicts, ((*link, value, origin, moment) for link, value in decided.items()))
 
 
-def follow_source(db: sa.Connection, recorded: Collection[Link], visible: Container[str]) -> None:
-    """Confirm what the forum has closed and withdraw what it has reopened. Moderators overrule."""
+def follow_source(db: sa.Connection, recorded: Set[Link]) -> set[Link]:
+    """Confirm what the forum has closed and withdraw what it has reopened, and say which those are.
 
-    def is_visible(link: Link) -> bool:
-        return link.first_id != link.second_id and all(end in visible for end in link)
-
+    Moderators overrule it.
+    """
     before = history(db)
-    closed = (link for link in recorded if link not in before)
-    save(db, dict.fromkeys(filter(is_visible, closed), True), SOURCE)
-    reopened = (link for link in before if before[link].origin == SOURCE and link not in recorded)
-    _delete(db, filter(is_visible, reopened))
+    closed = {link for link in recorded if link not in before and link.first_id != link.second_id}
+    reopened = {link for link in before if before[link].origin == SOURCE and link not in recorded}
+    visible = questions.known(db, {end for link in closed | reopened for end in link})
+    news = set(filter(visible.issuperset, closed | reopened))
+    save(db, dict.fromkeys(closed & news, True), SOURCE)
+    _delete(db, reopened & news)
+    return news
 
 
 def _delete(db: sa.Connection, links: Iterable[Link]) -> None:
@@ -74,4 +75,4 @@ def load_exported(db: sa.Connection) -> set[Link]:
 
 def mark_exported(db: sa.Connection, links: Iterable[Link]) -> None:
     unmarked = set(links) - load_exported(db)
-    bulk.insert(db, exported, (link._asdict() for link in sorted(unmarked)))
+    bulk.insert(db, exported, sorted(unmarked))

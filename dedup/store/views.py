@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from dedup.clusters import undecided
 from dedup.records import Link, Pair, age_order
-from dedup.store import bulk, verdicts
+from dedup.store import bulk, results, verdicts
 from dedup.store.tables import clusters, pairs, questions
 
 EXCERPT = 300  # characters
@@ -56,6 +56,13 @@ def dated(db: sa.Connection, links: Set[Link], since: datetime | None) -> list[t
 def queue(db: sa.Connection, threshold: float, since: datetime | None = None) -> list[Pair]:
     """The flagged pairs that await a verdict."""
     return undecided(ranked_pairs(db, threshold, since), verdicts.load_binding(db))
+
+
+def queue_length(db: sa.Connection, threshold: float) -> int:
+    """Reads only the pairs that a verdict may have settled."""
+    binding = verdicts.load_binding(db)
+    judged = set(results.flagged(db, threshold, {end for link in binding for end in link}))
+    return results.count_flagged(db, threshold) - len(judged) + len(undecided(judged, binding))
 
 
 def pairs_of(db: sa.Connection, ids: Iterable[str]) -> list[tuple[Pair, datetime | None]]:

@@ -1,16 +1,16 @@
 """Run the job again in memory, and hold each question's best match against the verdicts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from dedup.engines import LocalEngine
 from dedup.matching.matcher import NO_CANDIDATE, Matcher, Matches
 from dedup.models import Model
 from dedup.progress import progress
 from dedup.records import Text
-from dedup.stages.overlap import overlapped
 from dedup.text.lexicon import Lexicon
 from dedup.training import metrics
 from dedup.training.labels import Labels
@@ -50,15 +50,13 @@ def encode_all(model: Model, texts: Sequence[Text], lexicon: Lexicon) -> np.ndar
     starts = progress("Encoding", range(0, len(texts), BATCH), unit="batches")
     batches = (texts[start : start + BATCH] for start in starts)
     work = partial(model.encode, lexicon=lexicon)
-    return np.concatenate([records for _, records in overlapped(work, batches)])
+    return np.concatenate([records for _, records in LocalEngine().map_tensors(work, batches)])
 
 
 def replay(matcher: Matcher, rows: np.ndarray) -> Matches:
     matcher.prepare(rows)
     batches = progress("Matching", np.array_split(rows, len(rows) // BATCH + 1), unit="batches")
-    parts = [found for _, found in overlapped(matcher.match, batches)]
-    columns = ([getattr(part, field.name) for part in parts] for field in fields(Matches))
-    return Matches(*map(np.concatenate, columns))
+    return Matches.joined([found for _, found in LocalEngine().map_tensors(matcher.match, batches)])
 
 
 def measure(matches: Matches, labels: Labels, threshold: float) -> Outcome:

@@ -60,7 +60,7 @@ class Trials:
 
     def replay(self, version: Version, rows: np.ndarray) -> Matches:
         self.adopt(version)
-        catalogue = Catalogue(self.forum.entries, version.encodings, self.model, self._policy)
+        catalogue = Catalogue.of(self.forum.entries, version.encodings, self.model, self._policy)
         return replay(Matcher(catalogue, self.forum.verdicts, self._matching), rows)
 
     def scores(self, version: Version, labels: Labels) -> np.ndarray:

@@ -5,8 +5,8 @@ import logging
 import numpy as np
 import torch
 
-from dedup.models.classifiers import Side
 from dedup.models.distilled import DistilledModel
+from dedup.models.sides import Side
 from dedup.progress import progress
 from dedup.training.distilled.near_misses import Lessons
 
