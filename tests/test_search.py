@@ -85,7 +85,7 @@ def test_a_query_whose_lists_hold_too_few_still_gets_distinct_candidates(clumps)
     assert all(len(set(line)) == 400 and max(line) < 700 for line in found.tolist())
 
 
-@pytest.mark.parametrize("change", ["none", "appended", "last removed", "shuffled"])
+@pytest.mark.parametrize("change", ["none", "appended", "last removed", "shuffled", "halved"])
 def test_a_saved_index_follows_its_vectors(clumps, change):
     before = np.arange(5000)
     keys = {
@@ -93,12 +93,17 @@ def test_a_saved_index_follows_its_vectors(clumps, change):
         "appended": np.arange(6000),
         "last removed": before[:-100],
         "shuffled": np.random.default_rng(1).permutation(6000)[:4500],
+        "halved": before[::2],
     }[change]
-    saved, now = InvertedIndex.build(clumps[before]).saved(before), clumps[keys]
-    resumed = InvertedIndex.resume(now, keys, saved)
-    _, found = resumed.nearest(now, range(len(now)), 1)
-    np.testing.assert_array_equal(found[:, 0], np.arange(len(now)))
-    assert flat.faiss().deserialize_index(resumed.saved(keys)["index"]).ntotal == len(keys)
+    saved = InvertedIndex.build(clumps[before]).saved(before)
+    for night in (keys, np.append(keys[10:], before[:10] + 6000)):
+        now = clumps[night % 6000] * np.where(night < 6000, 1, -1).astype(np.float32)[:, None]
+        resumed = InvertedIndex.resume(now, night, saved)
+        _, found = resumed.nearest(now, range(len(now)), 5)
+        np.testing.assert_array_equal(found[:, 0], np.arange(len(now)))
+        assert all(len(set(line)) == 5 for line in found.tolist())
+        saved = resumed.saved(night)
+        assert flat.faiss().deserialize_index(saved["index"]).ntotal <= 1.5 * len(night)
 
 
 def test_the_search_for_gpus_agrees_with_faiss_on_the_processor(vectors, monkeypatch):

@@ -22,6 +22,8 @@ TRIALS = 2000
 CLOSEST = 0.1  # this share of the trials stands for duplicates
 RECALL = 0.99  # of those
 FEWEST_PROBES, MOST_PROBES = 32, 128
+GONE = -1  # the row of a vector that has left; no search asks for it
+MOST_GONE = 0.5  # for each vector that is there; after that, the index is built afresh
 ADDED_AT_ONCE, COMPARED_AT_ONCE = 16_384, 2048
 
 
@@ -52,12 +54,14 @@ class InvertedIndex:
         resumed = cls(vectors, faiss().deserialize_index(saved["index"]))
         order = keys.argsort()
         rows = order[keys[order].searchsorted(saved["keys"]).clip(max=len(keys) - 1)]
-        rows[keys[rows] != saved["keys"]] = len(keys)
-        if not np.array_equal(rows, np.arange(len(rows))) or len(rows) > len(keys):
+        rows[keys[rows] != saved["keys"]] = GONE
+        is_new = np.ones(len(keys), bool)
+        is_new[rows[rows != GONE]] = False
+        if resumed._index.ntotal + is_new.sum() > (1 + MOST_GONE) * len(keys):
+            return cls.build(vectors)
+        if not np.array_equal(rows, np.arange(len(rows))):
             resumed._renumber(rows)
-        is_new = np.ones(len(keys) + 1, bool)
-        is_new[rows] = False
-        resumed._add(np.flatnonzero(is_new[:-1]))
+        resumed._add(np.flatnonzero(is_new))
         return resumed
 
     def saved(self, keys: np.ndarray) -> dict[str, np.ndarray]:
@@ -99,13 +103,12 @@ class InvertedIndex:
             self._index.add_with_ids(widened(self._vectors[some], self._index.d), some)
 
     def _renumber(self, rows: np.ndarray) -> None:
-        """Give each vector its new row, and remove those whose row is past the end."""
-        lists, end = self._index.invlists, len(self._vectors)
+        """Not remove_ids: the codes that it leaves behind spoil those that are added later."""
+        lists, rows = self._index.invlists, np.append(rows, GONE)
         for number in range(lists.nlist):
             if size := lists.list_size(number):
                 held = faiss().rev_swig_ptr(lists.get_ids(number), size)
                 held[:] = rows[held]
-        self._index.remove_ids(faiss().IDSelectorRange(end, end + 1))
 
 
 def _probes_needed(centres: Any, sample: np.ndarray) -> int:
