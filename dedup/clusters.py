@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import chain, count
 
 from dedup.records import IDENTICAL, Cluster, Link, Pair, Verdicts
@@ -69,7 +69,9 @@ def undecided(pairs: Iterable[Pair], verdicts: Verdicts) -> list[Pair]:
     return [pair for link, pair in first.items() if link not in settled]
 
 
-def form_groups(pairs: Sequence[Pair], verdicts: Verdicts, threshold: float) -> list[Members]:
+def form_groups(
+    pairs: Sequence[Pair], verdicts: Verdicts, threshold: float, among: Container[str] | None = None
+) -> list[Members]:
     """Groups of two or more questions, with each member's strongest tie to another.
 
     Confirmed pairs join first, then identical texts. After that, two groups merge while the mean
@@ -80,11 +82,13 @@ def form_groups(pairs: Sequence[Pair], verdicts: Verdicts, threshold: float) -> 
     is enough that each member of the smaller group has a few strong ties to the larger.
 
     No group reaches beyond a region: the questions that flagged and confirmed pairs connect. So
-    each region can be clustered without the rest.
+    each region can be clustered without the rest. An original that is not `among` those given
+    joins no group.
     """
     confirmed = sorted(link for link, is_duplicate in verdicts.items() if is_duplicate)
     flagged = (pair[:2] for pair in pairs if pair.score >= threshold)
-    region = connected(chain(confirmed, flagged))
+    allowed = (link for link in flagged if among is None or link[1] in among)
+    region = connected(chain(confirmed, allowed))
     ties: dict[Link, float] = {}
     for question, original, score in pairs:
         if question in region and region[question] == region.get(original):

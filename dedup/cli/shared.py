@@ -120,6 +120,7 @@ def lasting_imports() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)  # nor from walking every batch of rows
         gc.enable()
 
 

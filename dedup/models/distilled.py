@@ -1,6 +1,7 @@
 """A tower that learned from a teacher, and its pair classifier."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from dedup.records import Text
 from dedup.text.lexicon import Lexicon
 
 PAIRS_AT_ONCE, PAIRS_HELD = 2048, 16_384
+WORTH_TABLES = 5000  # texts
 MARGIN = 1.5  # a closer look seldom moves a logit further
 TOKENIZER = "tokenizer.json"
 
@@ -57,6 +59,9 @@ class DistilledModel(Model):
 
     def encode(self, texts: Sequence[Text], lexicon: Lexicon) -> np.ndarray:
         return self.encoder.encode(texts, lexicon)
+
+    def encoding(self, count: int) -> AbstractContextManager[None]:
+        return self.encoder.tower.tabulated() if count >= WORTH_TABLES else nullcontext()
 
     def vectors(self, records: np.ndarray) -> np.ndarray:
         vectors = records["vector"].astype(np.float32)

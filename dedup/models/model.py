@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from typing import Any, ClassVar, Self
 
@@ -62,6 +63,10 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def encode(self, texts: Sequence[Text], lexicon: Lexicon) -> np.ndarray:
         """One record for each text: all that is ever needed of it again."""
+
+    def encoding(self, count: int) -> AbstractContextManager[None]:
+        """For encoding so many texts, in however many batches."""
+        return nullcontext()
 
     @abstractmethod
     def vectors(self, records: np.ndarray) -> np.ndarray:

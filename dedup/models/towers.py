@@ -1,7 +1,8 @@
 """Towers: networks that turn one text into a vector, the same way for both sides of a pair."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 import torch
@@ -23,6 +24,8 @@ class Reading(NamedTuple):
 class Tower(nn.Module, ABC):
     """Embeds tokens and pools them. A subclass says how a token is seen in its context."""
 
+    is_tabulated = False
+
     def __init__(self, vocabulary: int, dimensions: int, filters: int, hidden: int) -> None:
         super().__init__()
         # Not random: training starts from given vectors, and loading should be quick.
@@ -43,11 +46,17 @@ class Tower(nn.Module, ABC):
         The tokens' ids are rows of `words`, which holds each distinct embedding once.
         """
 
+    def tabulated(self) -> AbstractContextManager[None]:
+        """Within it, the tower may keep for every word what no context changes."""
+        return nullcontext()
+
     def forward(self, tokens: Tokens) -> Reading:
-        distinct, places = tokens.ids.unique(return_inverse=True)
-        words = self.embedding(distinct)
+        if self.is_tabulated:
+            words, places, salience = self.embedding.weight, tokens.ids, self.salience(tokens.ids)
+        else:
+            distinct, places = tokens.ids.unique(return_inverse=True)
+            words, salience = self.embedding(distinct), self.salience(distinct)[places]
         states = self.contextualise(words, Tokens(places, tokens.lengths))
-        salience = self.salience(distinct)[places]
         attention = functional.softplus(salience + self.attention(states))[:, 0]
 
         everyone, starts = torch.arange(len(places), device=places.device), tokens.starts
@@ -77,26 +86,38 @@ class CnnTower(Tower):
         self.windows = windows
         self.convolutions = nn.ModuleList(nn.Linear(size * dimensions, filters) for size in windows)
 
+    @contextmanager
+    def tabulated(self) -> Iterator[None]:
+        with torch.no_grad():
+            self._tables, self.is_tabulated = self._parts(self.embedding.weight), True
+        try:
+            yield
+        finally:
+            self._tables, self.is_tabulated = [], False
+
     def contextualise(self, words: torch.Tensor, tokens: Tokens) -> torch.Tensor:
-        count, dimensions = words.shape
         # A token, then the one before, the one after, two before...: any window is a prefix.
         steps = [-(n + 1) // 2 if n % 2 else n // 2 for n in range(max(self.windows))]
         offsets = torch.tensor(steps, device=words.device)
         wanted = tokens.positions[:, None] + offsets
         inside = (wanted >= 0) & (wanted < tokens.lengths[tokens.owners][:, None])
         neighbours = torch.arange(len(tokens.ids), device=words.device)[:, None] + offsets
-        spans = tokens.ids[neighbours * inside].where(inside, count)
-        blank_ended = functional.pad(words * dimensions**0.5, (0, 0, 0, 1))
+        spans = tokens.ids[neighbours * inside].where(inside, len(words))
 
-        # A convolution is linear, so each distinct word's part in it is worked out only once.
-        responses = []
-        for size, layer in zip(self.windows, self.convolutions, strict=True):
-            kernels = layer.get_parameter("weight").unflatten(1, (size, dimensions))
-            parts = torch.einsum("wd,fsd->wsf", blank_ended, kernels).flatten(0, 1)
+        responses, tables = [], self._tables if self.is_tabulated else self._parts(words)
+        for size, layer, parts in zip(self.windows, self.convolutions, tables, strict=True):
             rows = spans[:, :size] * size + torch.arange(size, device=words.device)
             summed = functional.embedding_bag(rows, parts, mode="sum")
             responses.append(summed.add_(layer.get_parameter("bias")))
         return torch.cat(responses, dim=1).relu_()
+
+    def _parts(self, words: torch.Tensor) -> list[torch.Tensor]:
+        """A convolution is linear, so a word has its own part at each place in each window."""
+        dimensions = words.shape[1]
+        blank_ended = functional.pad(words * dimensions**0.5, (0, 0, 0, 1))
+        weights = (layer.get_parameter("weight") for layer in self.convolutions)
+        kernels = (weight.unflatten(1, (-1, dimensions)) for weight in weights)
+        return [torch.einsum("wd,fsd->wsf", blank_ended, some).flatten(0, 1) for some in kernels]
 
 
 class BlstmTower(Tower):

@@ -52,9 +52,7 @@ class InvertedIndex:
     def resume(cls, vectors: Vectors, keys: np.ndarray, saved: Mapping[str, np.ndarray]) -> Self:
         """A saved index, brought up to date. Each vector's key says which one it is."""
         resumed = cls(vectors, faiss().deserialize_index(saved["index"]))
-        order = keys.argsort()
-        rows = order[keys[order].searchsorted(saved["keys"]).clip(max=len(keys) - 1)]
-        rows[keys[rows] != saved["keys"]] = GONE
+        rows = _places(saved["keys"], keys)
         is_new = np.ones(len(keys), bool)
         is_new[rows[rows != GONE]] = False
         if resumed._index.ntotal + is_new.sum() > (1 + MOST_GONE) * len(keys):
@@ -109,6 +107,14 @@ class InvertedIndex:
             if size := lists.list_size(number):
                 held = faiss().rev_swig_ptr(lists.get_ids(number), size)
                 held[:] = rows[held]
+
+
+def _places(wanted: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    if np.array_equal(wanted, keys[: len(wanted)]):  # as when questions have only been added
+        return np.arange(len(wanted))
+    order = keys.argsort()
+    places = order[keys[order].searchsorted(wanted).clip(max=len(keys) - 1)]
+    return np.where(keys[places] == wanted, places, GONE)
 
 
 def _probes_needed(centres: Any, sample: np.ndarray) -> int:

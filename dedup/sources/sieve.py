@@ -22,6 +22,10 @@ class Sieve:
     def __init__(self, known: np.ndarray, settings: str) -> None:
         self._known, self._settings = np.append(known, np.iinfo(np.uint64).max), settings
         self._met = np.zeros(len(self._known), bool)
+        # Marks are evenly spread, so their first bits nearly always say where they are.
+        bits = len(self._known).bit_length() + 2
+        self._shift, self._guesses = np.uint64(64 - bits), np.zeros(2**bits, np.int32)
+        self._guesses[self._known >> self._shift] = np.arange(len(self._known))
         self.mark = UNKNOWABLE  # of the row that was let through last
 
     @property
@@ -42,7 +46,9 @@ class Sieve:
                 marks = np.fromiter(map(xxh3_64_intdigest, raw, repeat(seed)), np.uint64)
             except (TypeError, pickle.PicklingError):  # some driver's own type
                 marks = np.full(len(batch), UNKNOWABLE, np.uint64)
-            places = self._known.searchsorted(marks)
+            places = self._guesses[marks >> self._shift]
+            is_wrong = self._known[places] != marks
+            places[is_wrong] = self._known.searchsorted(marks[is_wrong])
             is_known = (self._known[places] == marks) & (marks != UNKNOWABLE)
             self._met[places[is_known]] = True
             for place in np.flatnonzero(~is_known).tolist():

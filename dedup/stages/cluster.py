@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import count
 
 import sqlalchemy as sa
 
@@ -10,12 +11,13 @@ from dedup.records import Verdicts
 from dedup.store import memory, results, verdicts
 
 QUESTIONS_AT_ONCE = 20_000
+FEWEST_STEPS, FAR_ENOUGH = 2, 2000  # from a change, along pairs; and the questions met on the way
 
 
 def update_clusters(db: sa.Connection, changed: set[str] | None = None) -> int:
     """Cluster the published pairs under today's verdicts, and say how many clusters there are.
 
-    Given both ends of every pair and verdict that has changed, it redoes only their regions.
+    Given both ends of every pair and verdict that has changed, it redoes only their surroundings.
     """
     remembered, binding = memory.recall(db), verdicts.load_binding(db)
     confirmed = [link for link, is_duplicate in binding.items() if is_duplicate]
@@ -23,8 +25,9 @@ def update_clusters(db: sa.Connection, changed: set[str] | None = None) -> int:
         flagged = (pair[:2] for pair in results.flagged(db, remembered.threshold))
         region, before = connected([*confirmed, *flagged]), results.load_clusters(db)
     else:
-        region = connected(_links_around(db, changed, confirmed, remembered.threshold))
-        before = results.load_clusters(db, changed | region.keys())
+        near = _surroundings(db, changed, confirmed, remembered.threshold)
+        before = results.load_clusters(db, near)
+        region = dict.fromkeys(near.union(*(cluster.members for cluster in before.values())), "")
     groups = sorted(_groups(db, region, binding, remembered.threshold), key=min)
     precedence = results.precedence(db, (member for group in groups for member in group))
     after = number_groups(groups, before, precedence, remembered.last_cluster_id)
@@ -33,21 +36,23 @@ def update_clusters(db: sa.Connection, changed: set[str] | None = None) -> int:
     return results.count_clusters(db)
 
 
-def _links_around(
+def _surroundings(
     db: sa.Connection, start: set[str], confirmed: Iterable[tuple[str, str]], threshold: float
-) -> Iterator[tuple[str, str]]:
-    """The flagged and confirmed pairs that can be reached from these questions."""
+) -> set[str]:
+    """These questions' regions. A huge forum has a huge one, of which the near part must do."""
     partners = defaultdict(list)
     for one, other in confirmed:
         partners[one].append(other)
         partners[other].append(one)
     frontier, reached = start, set(start)
-    while frontier:
+    for steps in count():
+        if not frontier or (steps >= FEWEST_STEPS and len(reached) > len(start) + FAR_ENOUGH):
+            break
         links = [pair[:2] for pair in results.flagged(db, threshold, frontier)]
         links += [(one, other) for one in frontier for other in partners.get(one, ())]
-        yield from links
         frontier = {end for link in links for end in link} - reached
         reached |= frontier
+    return reached
 
 
 def _groups(
@@ -62,7 +67,8 @@ def _groups(
     for question, name in region.items():
         ids[lot_of[name]].append(question)
     for link, is_duplicate in binding.items():
-        if link.first_id in region:
+        if link.first_id in region and link.second_id in region:
             judged[lot_of[region[link.first_id]]][link] = is_duplicate
     for lot, members in ids.items():
-        yield from form_groups(list(results.pairs_from(db, members)), judged[lot], threshold)
+        pairs = list(results.pairs_from(db, members))
+        yield from form_groups(pairs, judged[lot], threshold, among=region)

@@ -77,8 +77,8 @@ def encode(
         summary.arithmetic = hasten(model, read(missing[:TRIAL_TEXTS]), lexicon)
     batches = sliced(missing, config.batch_size)
     work = partial(within_memory, partial(model.encode, lexicon=lexicon), np.concatenate)
-    encoded = engine.map_tensors(work, map(read, batches))
-    with progress("Encoding", total=len(missing)) as bar:
+    with model.encoding(len(missing)), progress("Encoding", total=len(missing)) as bar:
+        encoded = engine.map_tensors(work, map(read, batches))
         for (_, records), rows in zip(encoded, batches, strict=True):
             with store.writing() as db:
                 encodings.save(db, unpacked(roster.digests[rows]), records)

@@ -11,8 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
-from xxhash import xxh3_128_hexdigest
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from dedup.store import Store, memory
 
@@ -43,22 +44,22 @@ class Cache:
 
     def load(self, name: str) -> Arrays | None:
         checksum = self._checksums().get(name)
-        with suppress(OSError, RuntimeError):  # the latter if the user has no home
-            if checksum and xxh3_128_hexdigest(data := self._file(name).read_bytes()) == checksum:
-                return _unpack(data)
+        with suppress(OSError, SafetensorError, RuntimeError):  # the last if the user has no home
+            if checksum and _checksum(raw := load_file(self._file(name))) == checksum:
+                return _unpack(raw)
         return None
 
     def save(self, name: str, arrays: Arrays, questions: int) -> None:
         """For a forum of so many questions, which may be too few to need it."""
         if questions < WORTH_CACHING or not arrays:
             return self.forget(name)
-        data = _pack(arrays)
+        raw = _pack(arrays)
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             partial = self.folder / f"partial{SUFFIX}"
-            partial.write_bytes(data)
+            save_file(raw, partial)
             partial.replace(self._file(name))
-        except (OSError, RuntimeError) as error:
+        except (OSError, SafetensorError, RuntimeError) as error:
             if not self._has_warned:
                 log.warning(
                     "Cannot write the cache (%s), so the next run will be slower. "
@@ -67,7 +68,7 @@ class Cache:
                 )
             self._has_warned = True
             return self.forget(name, "partial")
-        return self._remember(self._checksums() | {name: xxh3_128_hexdigest(data)})
+        return self._remember(self._checksums() | {name: _checksum(raw)})
 
     def forget(self, *names: str) -> None:
         checksums = self._checksums()
@@ -97,15 +98,22 @@ class Cache:
             memory.remember(db, cached=checksums)
 
 
-def _pack(arrays: Arrays) -> bytes:
+def _pack(arrays: Arrays) -> dict[str, np.ndarray]:
     """safetensors knows no strings or dates, so each array goes as bytes, under its type."""
-    raw = {
+    return {
         f"{name} {array.dtype.str}": np.ascontiguousarray(array).view(np.uint8)
         for name, array in arrays.items()
     }
-    return safetensors.numpy.save(raw)
 
 
-def _unpack(data: bytes) -> Arrays:
-    found = ((key.split(), raw) for key, raw in safetensors.numpy.load(data).items())
-    return {name: raw.view(kind) for (name, kind), raw in found}
+def _unpack(raw: Arrays) -> Arrays:
+    found = ((key.split(), data) for key, data in raw.items())
+    return {name: data.view(kind) for (name, kind), data in found}
+
+
+def _checksum(raw: Arrays) -> str:
+    total = xxh3_128()
+    for key in sorted(raw):
+        total.update(f"{key} {raw[key].shape} {raw[key].dtype}".encode())
+        total.update(raw[key].data)
+    return total.hexdigest()
