@@ -1,36 +1,139 @@
-"""Time the whole job and the MiniLM peer by turns, as whole processes, on an idle machine."""
+"""Time the job beside its peers, on real forums and on a million titles. Keep the machine idle."""
 
-import statistics
+import json
+import sqlite3
 import sys
 import tempfile
-import time
+from contextlib import closing
+from pathlib import Path
 
-from common import DEDUP, FORUMS, call, parser, print_row, questions
+import pandas as pd
+from common import DEDUP, FORUMS, call, dedup, parser, print_row, questions, score
+from measure import Cost, measure
+from titles import MILLION, titles
+
+STAGES = ("load", "read", "clean", "encode", "match", "publish")
+SLOW_PATH = 'match.search = "exact"\nmatch.shortcuts = false'
+NIGHT = 1000
+PLAIN_READ = """
+import sqlite3
+for row in sqlite3.connect("forum.db").execute("SELECT * FROM questions"):
+    pass
+"""
+# An encoder of the same kind and size as SemHash's own, made from the other peer's model.
+DISTIL = """
+from model2vec.distill import distill
+distill("sentence-transformers/all-MiniLM-L6-v2", pca_dims=256).save_pretrained("static")
+"""
 
 
-def seconds(*command: object) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
-        call(*command, cwd=folder)
-        return time.perf_counter() - started
+class Bench:
+    """Prints a row for each command, and collects the ratios."""
+
+    def __init__(self, shared: Path, work: Path) -> None:
+        self.shared, self._work = shared, work
+        self.ratios: dict[str, str] = {}
+
+    def folder(self, config: str = "") -> Path:
+        folder = Path(tempfile.mkdtemp(dir=self._work))
+        (folder / "dedup.toml").write_text(config)
+        return folder
+
+    def run(self, label: str, source: Path | str, folder: Path) -> Cost:
+        cost = measure(*DEDUP, "run", source, "--store", "dedup.db", "--json", cwd=folder)
+        summary = json.loads(cost.output)
+        laps = (f"{summary['stages'][stage]:.1f}" for stage in STAGES)
+        print_row(label, *_shown(cost), *laps, summary["arithmetic"])
+        return cost
+
+    def python(self, label: str, *words: object, cwd: Path) -> Cost:
+        cost = measure(sys.executable, *words, cwd=cwd)
+        print_row(label, *_shown(cost), *[""] * len(STAGES), "")
+        return cost
+
+    def peer(self, label: str, name: str, forum: Path, *flags: str, cwd: Path) -> Cost:
+        script = self.shared / "bench/peers.py"
+        return self.python(label, script, name, forum, "peer.csv", *flags, cwd=cwd)
+
+
+def _shown(cost: Cost) -> tuple[str, str]:
+    return f"{cost.seconds:.1f}", f"{cost.peak_gib:.2f}"
+
+
+def add_questions(folder: Path, some: list[str]) -> None:
+    with closing(sqlite3.connect(folder / "forum.db")) as db, db:
+        db.execute("CREATE TABLE IF NOT EXISTS questions (id INTEGER PRIMARY KEY, title TEXT)")
+        db.executemany("INSERT INTO questions (title) VALUES (?)", zip(some))
+
+
+def backfill(bench: Bench, label: str, some: list[str], config: str = "") -> tuple[Cost, Path]:
+    folder = bench.folder(config)
+    add_questions(folder, some)
+    return bench.run(label, "forum.db", folder), folder
+
+
+def against_minilm(bench: Bench) -> None:
+    for forum in ("travel", "cooking"):
+        source, folder = questions(bench.shared, forum), bench.folder()
+        ours = bench.run(forum, source, folder)
+        theirs = bench.peer(f"{forum}, MiniLM", "minilm", source.parent, cwd=folder)
+        bench.ratios[f"MiniLM's time over ours, {forum}"] = f"{theirs.seconds / ours.seconds:.1f}"
+
+
+def million(bench: Bench) -> None:
+    everything = titles(bench.shared)
+    tenth, _ = backfill(bench, "100,000", everything[: MILLION // 10])
+    whole, folder = backfill(bench, "1,000,000", everything[:MILLION])
+    add_questions(folder, everything[MILLION : MILLION + NIGHT])
+    night = bench.run("a night of 1,000 more", "forum.db", folder)
+    bench.python("a plain read of that table", "-c", PLAIN_READ, cwd=folder)
+
+    table = pd.DataFrame({"id": range(1, MILLION + 1), "title": everything[:MILLION]})
+    table.to_csv(folder / "questions.csv.gz", index=False)
+    call(sys.executable, "-c", DISTIL, cwd=folder)
+    flags = "--titles", "--encoder", "static"
+    theirs = bench.peer("1,000,000, SemHash", "semhash", folder, *flags, cwd=folder)
+    bench.ratios |= {
+        "our time over SemHash's, a million": f"{whole.seconds / theirs.seconds:.2f}",
+        "time per question, a million over 100,000": f"{whole.seconds / tenth.seconds / 10:.2f}",
+        "a night over its backfill": f"{night.seconds / whole.seconds:.1%}",
+    }
+
+
+def recall(bench: Bench) -> None:
+    some, flagged = titles(bench.shared)[: MILLION // 5], []
+    for label, config in (("200,000", ""), ("200,000, slow path", SLOW_PATH)):
+        _, folder = backfill(bench, label, some, config)
+        dedup("export", "pairs.csv", cwd=folder)
+        flagged.append(set(pd.read_csv(folder / "pairs.csv")["pair"]))
+    fast, slow = flagged
+    share = f"{len(fast & slow) / len(slow):.2%} of {len(slow):,}"
+    bench.ratios["the slow path's flagged pairs that are found, 200,000"] = share
+
+
+def accuracy(bench: Bench) -> None:
+    for forum in FORUMS:
+        hits = []
+        for folder in (bench.folder(), bench.folder(SLOW_PATH)):
+            dedup("run", questions(bench.shared, forum), cwd=folder)
+            dedup("export", "pairs.csv", "--all", cwd=folder)
+            hits.append(score(bench.shared, forum, "pairs.csv", cwd=folder)["hit@1"])
+        bench.ratios[f"hit@1 less the slow path's, {forum}"] = f"{hits[0] - hits[1]:+.4f}"
 
 
 def main() -> None:
+    parts = {part.__name__: part for part in (against_minilm, million, recall, accuracy)}
     arguments = parser(__doc__)
-    arguments.add_argument("--forum", choices=FORUMS, default="travel")
-    arguments.add_argument("--rounds", type=int, default=3)
+    arguments.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     args = arguments.parse_args()
-    source = questions(args.shared, args.forum)
-
-    ratios = []
-    print_row("dedup, s", "MiniLM, s", "ratio")
-    for _ in range(args.rounds):
-        ours = seconds(*DEDUP, "run", source)
-        peer = args.shared / "bench/peers.py", "minilm", source.parent, "pairs.csv"
-        theirs = seconds(sys.executable, *peer)
-        ratios.append(theirs / ours)
-        print_row(ours, theirs, ratios[-1])
-    print(f"Median ratio: {statistics.median(ratios):.1f}")
+    with tempfile.TemporaryDirectory() as work:
+        bench = Bench(args.shared, Path(work))
+        print_row("run", "seconds", "peak GiB", *STAGES, "arithmetic")
+        for name in args.only:
+            parts[name](bench)
+    print()
+    for row in bench.ratios.items():
+        print_row(*row)
 
 
 if __name__ == "__main__":

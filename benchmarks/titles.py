@@ -1,16 +1,21 @@
 """The distinct real titles from which large forums are made."""
 
 import csv
+import gzip
 from pathlib import Path
 
 import pandas as pd
+from common import parser
+
+MILLION = 1_000_000
 
 
-def titles(data: Path) -> list[str]:
+def titles(shared: Path) -> list[str]:
     """All of them, in a fixed random order."""
 
     def read(name: str, quoting: int) -> pd.DataFrame:
-        return pd.read_csv(data / name, sep="\t", quoting=quoting, dtype=str, keep_default_na=False)
+        file = shared / "data" / name
+        return pd.read_csv(file, sep="\t", quoting=quoting, dtype=str, keep_default_na=False)
 
     sites = (
         read(f"titles/{name}.tsv.gz", csv.QUOTE_NONE) for name in ("titles", "more-stackoverflow")
@@ -18,3 +23,15 @@ def titles(data: Path) -> list[str]:
     quora = read("quora-pairs/train.tsv.gz", csv.QUOTE_MINIMAL)
     columns = [*(site["title"] for site in sites), quora["question1"], quora["question2"]]
     return pd.concat(columns).drop_duplicates().sample(frac=1, random_state=0).tolist()
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("out", help="a .gz file, to get a million of them, one to a line")
+    args = arguments.parse_args()
+    with gzip.open(args.out, "wt", encoding="utf-8") as out:
+        out.writelines(" ".join(title.split()) + "\n" for title in titles(args.shared)[:MILLION])
+
+
+if __name__ == "__main__":
+    main()

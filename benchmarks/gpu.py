@@ -1,0 +1,100 @@
+"""Time titles from text to scored pairs on a GPU, beside sentence-transformers with exact search.
+
+It needs no database and no FAISS. titles.py writes its input.
+"""
+
+import argparse
+import gzip
+import time
+from functools import partial
+from hashlib import blake2b
+from itertools import islice
+
+import numpy as np
+import torch
+from common import print_row
+
+from dedup.batches import sliced
+from dedup.config import MatchConfig, Policy
+from dedup.engines import LocalEngine
+from dedup.matching.catalogue import Catalogue
+from dedup.matching.matcher import Matcher
+from dedup.models import load_model
+from dedup.models.arithmetic import hasten
+from dedup.models.cuda import within_memory
+from dedup.records import Entry, Text
+from dedup.text.lexicon import Lexicon, sampled
+
+CONFIG = MatchConfig()
+TRIAL_TEXTS = 256
+PEER_BATCH, PEER_BLOCK = 1024, 2048
+
+
+def ours(titles: list[str], device: str) -> int:
+    """The job's own stages, without the store between them. Gives the number of pairs."""
+    model, engine = load_model("cnn", device), LocalEngine()
+    texts = [Text(title, "") for title in titles]
+    lexicon, everyone = Lexicon.learn(sampled(texts)), np.arange(len(texts))
+    hasten(model, texts[:TRIAL_TEXTS], lexicon)
+    batches = sliced(everyone, CONFIG.batch_size)
+    encode = partial(within_memory, partial(model.encode, lexicon=lexicon), np.concatenate)
+    with model.encoding(len(texts)):
+        encoded = engine.map_tensors(encode, (texts[rows[0] : rows[-1] + 1] for rows in batches))
+        records = np.concatenate([some for _, some in encoded])
+
+    entries = (
+        Entry(str(number), None, blake2b(title.encode(), digest_size=16).hexdigest(), "")
+        for number, title in enumerate(titles)
+    )
+    matcher = Matcher(Catalogue.of(entries, records, model, Policy()), {}, CONFIG)
+    matcher.prepare(everyone)
+    return sum(int(found.exists.sum()) for _, found in engine.map_tensors(matcher.match, batches))
+
+
+def peer(titles: list[str], device: str, name: str) -> int:
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(name, device=device)
+    model = model.half() if device == "cuda" else model
+    vectors = model.encode(
+        titles, batch_size=PEER_BATCH, normalize_embeddings=True, convert_to_tensor=True
+    )
+    pairs = 0
+    for start in range(0, len(vectors), PEER_BLOCK):
+        cosines = vectors[start : start + PEER_BLOCK] @ vectors[: start + PEER_BLOCK].T
+        own = cosines[:, start:]
+        own.masked_fill_(torch.ones_like(own, dtype=torch.bool).triu(), -torch.inf)
+        best = cosines.topk(min(CONFIG.candidates, cosines.shape[1])).values.cpu()
+        pairs += int(best.isfinite().sum())
+    return pairs
+
+
+def main() -> None:
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("titles", help="a .gz file with a title on each line")
+    arguments.add_argument("--questions", type=int, help="use only so many")
+    arguments.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    arguments.add_argument(
+        "--peer", default="sentence-transformers/all-MiniLM-L6-v2", help='or a folder, or ""'
+    )
+    args = arguments.parse_args()
+    if args.device == "cuda" and not torch.cuda.is_available():
+        raise SystemExit("Torch sees no GPU. To try the script without one, add --device cpu.")
+    with gzip.open(args.titles, "rt", encoding="utf-8") as lines:
+        titles = [line.strip() for line in islice(lines, args.questions)]
+
+    card = torch.cuda.get_device_name() if args.device == "cuda" else "processor"
+    rivals = {"dedup": ours} | ({"peer": partial(peer, name=args.peer)} if args.peer else {})
+    print_row(f"{len(titles):,} titles, {card}", "pairs", "seconds")
+    seconds = []
+    for name, work in rivals.items():
+        started = time.perf_counter()
+        pairs = work(titles, args.device)
+        seconds.append(time.perf_counter() - started)
+        print_row(name, pairs, seconds[-1])
+    if args.peer:
+        print(f"The peer's time over ours: {seconds[1] / seconds[0]:.1f}")
+
+
+if __name__ == "__main__":
+    main()
