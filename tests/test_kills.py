@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import Forum, configure, example, reworded
-from tests.victim import run_until
+from tests.victim import pretend_large, run_until
 
 KILLS = {"sqlite": 16, "postgresql": 8, "mysql": 5}  # in each of three kinds of run
 
@@ -41,6 +41,15 @@ def outcome(forum):
     ("prepare", "full"), [(first_run, False), (next_night, False), (next_night, True)]
 )
 def test_killed_runs_resume(new_database, kind, prepare, full):
+    kill_and_resume(new_database, kind, prepare, full)
+
+
+def test_a_killed_night_resumes_in_a_forum_with_a_cache(new_database, monkeypatch):
+    pretend_large(monkeypatch.setattr)
+    kill_and_resume(new_database, "sqlite", next_night, full=False, large=True)
+
+
+def kill_and_resume(new_database, kind, prepare, full, large=False):
     configure("[match]\nbatch_size = 8")
     config = Path("dedup.toml").resolve()
 
@@ -57,7 +66,7 @@ def test_killed_runs_resume(new_database, kind, prepare, full):
     left = []
     for step in [steps * (number + 1) // KILLS[kind] for number in range(KILLS[kind])]:
         forum = prepared()
-        victim = processes.Process(target=run_until, args=(step, forum.url, config, full))
+        victim = processes.Process(target=run_until, args=(step, forum.url, config, full, large))
         victim.start()
         victim.join(60)
         assert victim.exitcode == -signal.SIGKILL

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from dedup.errors import InputError
 from dedup.models.bundle import SHIPPED, load_model, save_model
@@ -88,13 +87,11 @@ def test_a_newer_format_is_refused(model):
         load_model("copy")
 
 
-def test_models_and_training_import_without_faiss_sql_nltk_or_gensim():
+def test_models_training_and_matching_import_without_faiss_sql_nltk_or_gensim():
     block = "import sys; sys.modules.update(faiss=None, sqlalchemy=None, nltk=None, gensim=None)"
-    command = [sys.executable, "-c", f"{block}; import dedup.training.recipes"]
+    command = [
+        sys.executable,
+        "-c",
+        f"{block}; import dedup.training.recipes, dedup.matching.matcher",
+    ]
     assert subprocess.run(command, check=False).returncode == 0
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_cuda_scores_as_the_cpu_does(model):
-    on_cuda = load_model(model.name, "cuda")
-    np.testing.assert_allclose(all_scores(on_cuda), all_scores(model), atol=0.01)

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
@@ -17,6 +18,19 @@ def test_the_migrations_build_the_declared_tables(forum):
     with forum.engine.connect() as db:
         assert compare_metadata(MigrationContext.configure(db, opts=ours), tables.metadata) == []
     assert ScriptDirectory(schema.MIGRATIONS).get_current_head() == tables.REVISION
+
+
+def test_a_store_of_the_first_format_is_migrated(forum):
+    forum.run()
+    forum.judge({(11, 2): "no"})
+    before = forum.pairs(), forum.clusters()
+    forum.sql(
+        "CREATE INDEX dedup_pending_pairs_by_original_id ON dedup_pending_pairs (original_id)",
+        f"UPDATE {tables.VERSION_TABLE} SET version_num = '0001'",
+    )
+    assert forum.run()["pairs_scored"] == 0
+    assert (forum.pairs(), forum.clusters()) == before
+    assert not sa.inspect(forum.engine).get_indexes("dedup_pending_pairs")
 
 
 def test_the_forums_own_alembic_table_is_left_alone(forum):

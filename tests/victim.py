@@ -6,10 +6,23 @@ import signal
 import sqlalchemy as sa
 
 from dedup.config import load_config
+from dedup.matching import pools
 from dedup.pipeline import run_job
+from dedup.stages import publish, roll
+from dedup.store import cache
 
 
-def run_until(step, url, config, full):
+def pretend_large(patch):
+    """Give even the example forum an index, a cache, and nights that redo only what changed."""
+    patch(cache, "WORTH_CACHING", 1)
+    patch(pools, "LARGE_POOL", 20)
+    patch(roll, "FEW_CHANGES", 0.9)
+    patch(publish, "FEW_CHANGES", 0.9)
+
+
+def run_until(step, url, config, full, large=False):
+    if large:
+        pretend_large(setattr)
     steps = 0
 
     def take_step(*_):

@@ -2,8 +2,9 @@
 
 import logging
 import socket
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -35,7 +36,8 @@ def connect(address: str | None) -> Iterator["RayEngine"]:
     try:
         if is_ours:
             _join(address)
-        yield RayEngine()
+        with redirect_stdout(sys.stderr):  # Ray prints news of lost workers, which is no JSON
+            yield RayEngine()
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, DedupError):
             raise error.cause from None

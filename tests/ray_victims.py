@@ -1,0 +1,35 @@
+"""The command, as for a large forum, with one Ray worker killed part-way through each stage."""
+
+import os
+import signal
+from itertools import count
+from pathlib import Path
+
+import ray
+
+from dedup.cli import main
+from dedup.engines.ray_cluster import RayEngine
+from tests.victim import pretend_large
+
+stages, spread = count(), RayEngine.map_tensors
+
+
+def spread_with_a_death(engine, work, batches):
+    stage = next(stages)
+    nodes, killed = (Path(f"{name}-{stage}").resolve() for name in ("nodes", "killed"))
+
+    def risky(batch):
+        with nodes.open("a") as file:
+            print(ray.get_runtime_context().get_node_id(), file=file)
+        if len(nodes.read_text().split()) >= 3 and not killed.exists():
+            killed.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return work(batch)
+
+    return spread(engine, risky, batches)
+
+
+if __name__ == "__main__":
+    pretend_large(setattr)
+    RayEngine.map_tensors = spread_with_a_death
+    main()

@@ -1,0 +1,66 @@
+"""Runs on a Ray cluster of two nodes, against one in a single process."""
+
+import json
+import secrets
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import ray_nodes
+from tests.support import ROOT, configure, refusal
+from tests.toy_forum import toy_forum
+from tests.victim import pretend_large
+
+pytest.importorskip("ray")
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    """Its address."""
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    for name, value in (ray_nodes.ON_LOOPBACK | token | {"PYTHONPATH": str(ROOT)}).items():
+        monkeypatch.setenv(name, value)
+    command = [sys.executable, "-m", "tests.ray_nodes"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as nodes:
+        yield nodes.stdout.readline().decode().strip()
+
+
+def run_apart(url, *program):
+    """Ray reads its settings on import, and hooks into the process that it runs in."""
+    command = [sys.executable, "-m", *program, "run", url, "--engine", "ray", "--json"]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def test_the_same_pairs_as_one_process_even_if_workers_are_killed(
+    cluster, new_database, monkeypatch
+):
+    def forum():
+        return toy_forum(new_database("sqlite"), 400, with_bodies=True)[0]
+
+    configure(f"match.batch_size = 50\nengine.address = '{cluster}'")
+    alone, spread = forum(), forum()
+    alone.run("--device", "cpu")
+    assert run_apart(spread.url, "dedup")["pairs_scored"] > 3000
+    assert (spread.pairs(), spread.clusters()) == (alone.pairs(), alone.clusters())
+
+    pretend_large(monkeypatch.setattr)
+    alone, spread = forum(), forum()
+    alone.run("--device", "cpu")
+    run_apart(spread.url, "tests.ray_victims")
+    assert (spread.pairs(), spread.clusters()) == (alone.pairs(), alone.clusters())
+    for stage in range(3):  # cleaning, encoding, and search with reranking
+        nodes = Path(f"nodes-{stage}").read_text().split()
+        assert Path(f"killed-{stage}").exists()
+        assert len(set(nodes)) == 2
+
+
+def test_a_cluster_that_cannot_be_used(lite):
+    assert "set address" in refusal("run", lite.url, "--engine", "ray")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        configure(f"engine.address = '127.0.0.1:{closed.getsockname()[1]}'")
+        assert "Cannot reach Ray" in refusal("run", lite.url, "--engine", "ray", status=1)
+    assert lite.tables() == ["questions"]

@@ -1,0 +1,144 @@
+"""Each way of going faster gives the answers of the plain way."""
+
+import gzip
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from dedup.engines import LocalEngine, local
+from dedup.errors import DedupError
+from dedup.models import arithmetic, load_model
+from dedup.models.distilled import DistilledModel
+from tests.support import EXAMPLE_CLUSTERS, ROOT, Forum, configure, refusal
+from tests.test_model import LEXICON, TEXTS, all_scores
+from tests.toy_forum import toy_forum
+
+
+@pytest.fixture
+def model():
+    return load_model("cnn", "cpu")
+
+
+def offer(monkeypatch, **ways):
+    """As on a processor that gains by these."""
+    monkeypatch.setattr(arithmetic, "_quickest_first", lambda _: ways)
+
+
+@pytest.mark.parametrize("name", arithmetic.ON_PROCESSORS)
+def test_fewer_bits_give_nearly_the_same_scores(model, monkeypatch, name):
+    exact = all_scores(model)
+    offer(monkeypatch, **{name: arithmetic.ON_PROCESSORS[name]})
+    assert arithmetic.hasten(model, TEXTS, LEXICON) == name
+    assert 0 < np.abs(all_scores(model) - exact).max() < 0.02
+
+
+def test_arithmetic_that_strays_is_taken_back(model, monkeypatch):
+    exact = all_scores(model)
+    offer(monkeypatch, wrong=lambda layer: torch.nn.Linear(layer.in_features, layer.out_features))
+    assert arithmetic.hasten(model, TEXTS, LEXICON) == "fp32"
+    np.testing.assert_array_equal(all_scores(model), exact)
+
+
+def test_the_summary_names_the_arithmetic(lite, monkeypatch):
+    monkeypatch.setattr(arithmetic, "MANY_TEXTS", 1)
+    offer(monkeypatch, int8=arithmetic.ByteLinear)
+    assert lite.run()["arithmetic"] == "int8"
+    assert lite.groups() == EXAMPLE_CLUSTERS
+    configure("match.shortcuts = false")
+    assert lite.run("--full")["arithmetic"] == "fp32"
+
+
+def test_tables_of_convolutions_change_no_score(model):
+    plain = all_scores(model)
+    with model.encoding(10**6):
+        assert model.encoder.tower.is_tabulated
+        np.testing.assert_allclose(all_scores(model), plain, atol=1e-3)
+    assert not model.encoder.tower.is_tabulated
+
+
+def test_passing_over_hopeless_candidates_loses_no_pair(lite, model):
+    records = model.encode(TEXTS, LEXICON)
+    pairs = np.column_stack(np.tril_indices(len(TEXTS), -1))
+    assert (model.opinions_on(records, pairs, -2) != model.opinions_on(records, pairs)).any()
+    lite.run()
+    quick = lite.pairs()
+    configure("match.shortcuts = false")
+    assert lite.run()["pairs_scored"] > 0
+    assert lite.pairs() == pytest.approx(quick, abs=2e-4)
+
+
+def test_threads_and_processes_give_the_pairs_of_one(new_database, monkeypatch):
+    alone, shared = (toy_forum(new_database("sqlite"), 300, with_bodies=True)[0] for _ in "12")
+    alone.run()
+    configure("match.batch_size = 32")
+    monkeypatch.setattr(local, "WORTH_PROCESSES", 0)
+    cores = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        shared.run()
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(cores)
+    assert shared.pairs() == pytest.approx(alone.pairs(), abs=2e-3)
+
+
+def test_a_worker_process_that_dies_ends_the_run_with_advice():
+    with pytest.raises(DedupError, match="Run again"):
+        list(LocalEngine().map_python(os._exit, [1], local.WORTH_PROCESSES))
+
+
+def cramp(monkeypatch, method, room):
+    """As on a GPU that has room for so many records."""
+    roomy = getattr(DistilledModel, method)
+
+    def cramped(model, batch, *others, **named):
+        if len(batch) > room:
+            raise torch.OutOfMemoryError
+        return roomy(model, batch, *others, **named)
+
+    monkeypatch.setattr(DistilledModel, method, cramped)
+
+
+def test_batches_shrink_when_memory_runs_out(lite, new_database, monkeypatch):
+    lite.run()
+    cramp(monkeypatch, "encode", 3)
+    cramp(monkeypatch, "opinions_on", 14)
+    cramped = Forum(new_database("sqlite"))
+    cramped.run()
+    assert cramped.pairs() == pytest.approx(lite.pairs(), abs=2e-3)
+
+
+def test_no_memory_at_all(lite, monkeypatch):
+    cramp(monkeypatch, "encode", 0)
+    assert "--device cpu" in refusal("run", lite.url, status=1)
+
+
+def test_the_gpu_benchmark_needs_no_database_library():
+    with gzip.open("titles.gz", "wt") as file:
+        file.writelines(f"{title}\n" for title, _ in TEXTS[:5])
+    absent = ["sqlalchemy", "nltk", "gensim", "pandas", "loky", "selectolax"]
+    device = "cpu"
+    if torch.cuda.is_available():  # where torch searches
+        device, absent = "cuda", [*absent, "faiss"]
+    script = f"import sys; sys.modules.update(dict.fromkeys({absent})); import gpu; gpu.main()"
+    result = subprocess.run(
+        [sys.executable, "-c", script, "titles.gz", "--device", device, "--peer", ""],
+        env=os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'benchmarks'}"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert "| dedup | 10 |" in result.stdout, result.stderr
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_the_whole_job_on_a_gpu(lite, new_database):
+    summary, on_cpu = lite.run("--device", "cuda"), Forum(new_database("sqlite"))
+    on_cpu.run("--device", "cpu")
+    assert (summary["device"], summary["arithmetic"]) == ("cuda", "fp16")
+    assert lite.groups() == EXAMPLE_CLUSTERS
+    assert set(lite.queue()) == set(on_cpu.queue())
