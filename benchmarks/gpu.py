@@ -48,7 +48,9 @@ def ours(titles: list[str], device: str) -> int:
     )
     matcher = Matcher(Catalogue.of(entries, records, model, Policy()), {}, CONFIG)
     matcher.prepare(everyone)
-    return sum(int(found.exists.sum()) for _, found in engine.map_tensors(matcher.match, batches))
+    with model.scoring(len(texts)):
+        matched = engine.map_tensors(matcher.match, batches)
+        return sum(int(found.exists.sum()) for _, found in matched)
 
 
 def peer(titles: list[str], device: str, name: str) -> int:

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from statistics import median
 
 import pandas as pd
 from common import DEDUP, FORUMS, call, dedup, parser, print_row, questions, score
@@ -15,6 +16,7 @@ from titles import MILLION, titles
 STAGES = ("load", "read", "clean", "encode", "match", "publish")
 SLOW_PATH = 'match.search = "exact"\nmatch.shortcuts = false'
 NIGHT = 1000
+ROUNDS = 3  # of the short runs, which shared cores disturb the most
 PLAIN_READ = """
 import sqlite3
 for row in sqlite3.connect("forum.db").execute("SELECT * FROM questions"):
@@ -75,17 +77,19 @@ def backfill(bench: Bench, label: str, some: list[str], config: str = "") -> tup
 def against_minilm(bench: Bench) -> None:
     for forum in ("travel", "cooking"):
         source, folder = questions(bench.shared, forum), bench.folder()
-        ours = bench.run(forum, source, folder)
+        ours = median(bench.run(forum, source, bench.folder()).seconds for _ in range(ROUNDS))
         theirs = bench.peer(f"{forum}, MiniLM", "minilm", source.parent, cwd=folder)
-        bench.ratios[f"MiniLM's time over ours, {forum}"] = f"{theirs.seconds / ours.seconds:.1f}"
+        bench.ratios[f"MiniLM's time over ours, {forum}"] = f"{theirs.seconds / ours:.1f}"
 
 
 def million(bench: Bench) -> None:
     everything = titles(bench.shared)
     tenth, _ = backfill(bench, "100,000", everything[: MILLION // 10])
     whole, folder = backfill(bench, "1,000,000", everything[:MILLION])
-    add_questions(folder, everything[MILLION : MILLION + NIGHT])
-    night = bench.run("a night of 1,000 more", "forum.db", folder)
+    nights = []
+    for start in range(MILLION, MILLION + ROUNDS * NIGHT, NIGHT):
+        add_questions(folder, everything[start : start + NIGHT])
+        nights.append(bench.run("a night of 1,000 more", "forum.db", folder).seconds)
     bench.python("a plain read of that table", "-c", PLAIN_READ, cwd=folder)
 
     table = pd.DataFrame({"id": range(1, MILLION + 1), "title": everything[:MILLION]})
@@ -96,7 +100,7 @@ def million(bench: Bench) -> None:
     bench.ratios |= {
         "our time over SemHash's, a million": f"{whole.seconds / theirs.seconds:.2f}",
         "time per question, a million over 100,000": f"{whole.seconds / tenth.seconds / 10:.2f}",
-        "a night over its backfill": f"{night.seconds / whole.seconds:.1%}",
+        "a night over its backfill": f"{median(nights) / whole.seconds:.1%}",
     }
 
 

@@ -52,9 +52,9 @@ def test_the_summary_names_the_arithmetic(lite, monkeypatch):
     assert lite.run("--full")["arithmetic"] == "fp32"
 
 
-def test_tables_of_convolutions_change_no_score(model):
+def test_tables_for_every_word_change_no_score(model):
     plain = all_scores(model)
-    with model.encoding(10**6):
+    with model.encoding(10**6), model.scoring(10**6):
         assert model.encoder.tower.is_tabulated
         np.testing.assert_allclose(all_scores(model), plain, atol=1e-3)
     assert not model.encoder.tower.is_tabulated

@@ -1,7 +1,8 @@
 """Where batches are worked on. Their results all come back to one process, the only writer."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 from dedup.config import EngineConfig
 from dedup.engines.base import Engine
@@ -17,5 +18,6 @@ def open_engine(config: EngineConfig) -> Iterator[Engine]:
         return
     from dedup.engines.ray_cluster import connect
 
-    with connect(config.address) as engine:
+    # Ray prints its news of lost workers, which would spoil --json.
+    with redirect_stdout(sys.stderr), connect(config.address) as engine:
         yield engine

@@ -14,6 +14,7 @@ from dedup.errors import DedupError
 
 WORTH_PROCESSES = 6 * 2**20  # bytes, below which starting them costs more than they save
 MOST_WORKERS = 4  # more would only wait for Python's lock, or for the writer
+PATIENCE = 0.0002  # seconds that a thread waits for that lock, as it must after every torch call
 
 
 class LocalEngine(Engine):
@@ -59,12 +60,15 @@ class LocalEngine(Engine):
                 faiss.omp_set_num_threads(share)
 
         pool, work = ThreadPoolExecutor(workers, initializer=share_cores), own_stream(work)
+        patience = sys.getswitchinterval()
+        sys.setswitchinterval(PATIENCE)
         try:
             everything = chain(first, remaining)
             yield from in_order(lambda b: pool.submit(work, b).result, everything, workers + 1)
         finally:
             pool.shutdown(cancel_futures=True)
             share_cores(cores)
+            sys.setswitchinterval(patience)
 
 
 def in_turn(

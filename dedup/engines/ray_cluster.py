@@ -2,9 +2,8 @@
 
 import logging
 import socket
-import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -36,8 +35,7 @@ def connect(address: str | None) -> Iterator["RayEngine"]:
     try:
         if is_ours:
             _join(address)
-        with redirect_stdout(sys.stderr):  # Ray prints news of lost workers, which is no JSON
-            yield RayEngine()
+        yield RayEngine()
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, DedupError):
             raise error.cause from None

@@ -1,6 +1,8 @@
 """Pair classifiers: networks that compare two encoded questions, in either order alike."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple, Self
 
 import torch
@@ -40,6 +42,16 @@ class PairClassifier(nn.Module, ABC):
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """As `forward`, but it may be rougher if that is quicker."""
         return self.forward(one, other, words)
+
+    def second_look(
+        self, one: Side, other: Side, words: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """What `forward` adds to a glance."""
+        return torch.zeros_like(one.code), torch.zeros_like(one.code)
+
+    def tabulated(self, words: torch.Tensor) -> AbstractContextManager[None]:
+        """Within it, the classifier may keep what it works out for every word."""
+        return nullcontext()
 
     def loss(
         self, one: Side, other: Side, words: torch.Tensor, labels: torch.Tensor
@@ -104,16 +116,22 @@ class ComparingClassifier(PairClassifier):
             nn.GELU(),
             nn.Linear(hidden, 1),
         )
+        self._table: tuple[torch.Tensor, torch.Tensor] | None = None
+
+    @contextmanager
+    def tabulated(self, words: torch.Tensor) -> Iterator[None]:
+        with torch.no_grad():
+            self._table = self._projected(words)
+        try:
+            yield
+        finally:
+            self._table = None
 
     def forward(
         self, one: Side, other: Side, words: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         overlap = _Overlap.of(one, other)
-        logits = self._broad(one, other, overlap)
-        if self.trust:
-            trust = self.trust * (1 + torch.minimum(one.familiarity, other.familiarity))
-            correction = self._close(one, other, overlap, words)
-            logits = logits + trust * correction.clamp(-LARGEST_CORRECTION, LARGEST_CORRECTION)
+        logits = self._broad(one, other, overlap) + self._correction(one, other, overlap, words)
         return SHARPNESS * logits, overlap.wording
 
     def glance(
@@ -121,6 +139,12 @@ class ComparingClassifier(PairClassifier):
     ) -> tuple[torch.Tensor, torch.Tensor]:
         overlap = _Overlap.of(one, other)
         return SHARPNESS * self._broad(one, other, overlap), overlap.wording
+
+    def second_look(
+        self, one: Side, other: Side, words: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        correction = self._correction(one, other, _Overlap.of(one, other), words)
+        return SHARPNESS * correction, torch.zeros_like(correction)
 
     def loss(
         self, one: Side, other: Side, words: torch.Tensor, labels: torch.Tensor
@@ -144,6 +168,15 @@ class ComparingClassifier(PairClassifier):
         logits: torch.Tensor = self.broad(STRETCH * evidence)
         return logits[:, 0]
 
+    def _correction(
+        self, one: Side, other: Side, overlap: _Overlap, words: torch.Tensor
+    ) -> torch.Tensor:
+        if not self.trust:
+            return torch.zeros_like(overlap.wording)
+        trust = self.trust * (1 + torch.minimum(one.familiarity, other.familiarity))
+        correction = self._close(one, other, overlap, words)
+        return trust * correction.clamp(-LARGEST_CORRECTION, LARGEST_CORRECTION)
+
     def _close(
         self, one: Side, other: Side, overlap: _Overlap, words: torch.Tensor
     ) -> torch.Tensor:
@@ -155,29 +188,40 @@ class ComparingClassifier(PairClassifier):
 
     def _aligned(self, one: Side, other: Side, words: torch.Tensor) -> torch.Tensor:
         """Match each token with its nearest in the other title, and sum up those that lack one."""
-        both = torch.cat([one.tokens, other.tokens], dim=1)
-        distinct, places = both.unique(return_inverse=True)
-        keys, meanings = self.project(words[distinct] * words.shape[1] ** 0.5).chunk(2, dim=1)
-        keys, meanings = functional.normalize(keys), meanings.sigmoid()
-        mine, theirs = places.split([one.tokens.shape[1], other.tokens.shape[1]], dim=1)
-        likeness = functional.embedding(mine, keys) @ functional.embedding(theirs, keys).mT
-        likeness = likeness.relu() * ((one.attention[:, :, None] * other.attention[:, None, :]) > 0)
-        phrases = likeness[:, 1:, 1:] * likeness[:, :-1, :-1]
+        if self._table:
+            (keys, meanings), mine, theirs = self._table, one.tokens, other.tokens
+        else:
+            distinct, places = torch.cat([one.tokens, other.tokens], 1).unique(return_inverse=True)
+            keys, meanings = self._projected(words[distinct])
+            mine, theirs = places.split([one.tokens.shape[1], other.tokens.shape[1]], dim=1)
+
+        def keys_of(side: Side, tokens: torch.Tensor) -> torch.Tensor:
+            return functional.embedding(tokens.where(side.attention > 0, len(keys) - 1), keys)
+
+        # Pairs come last: torch finds a maximum far quicker across rows than within short ones.
+        likeness = (keys_of(one, mine) @ keys_of(other, theirs).mT).permute(1, 2, 0)
+        likeness = likeness.contiguous().relu()
+        phrases = likeness[1:, 1:] * likeness[:-1, :-1]
 
         def summarise(side: Side, tokens: torch.Tensor, towards: int) -> torch.Tensor:
-            nearest, weights = likeness.amax(towards), side.attention
+            nearest, weights = likeness.amax(towards).T, side.attention
             lacked = weights * (1 - nearest)
             numbers = [
                 lacked.sum(1),
                 lacked.amax(1),
                 (weights * nearest**4).sum(1),
-                (weights[:, 1:] * phrases.amax(towards)).sum(1),
+                (weights[:, 1:] * phrases.amax(towards).T).sum(1),
                 weights.square().sum(1),
             ]
             sums = torch.stack([lacked, weights], dim=1) @ functional.embedding(tokens, meanings)
             return torch.cat([torch.stack(numbers, dim=1), sums.flatten(1)], dim=1)
 
-        return _in_no_order(summarise(one, mine, 2), summarise(other, theirs, 1))
+        return _in_no_order(summarise(one, mine, 1), summarise(other, theirs, 0))
+
+    def _projected(self, words: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each word's key and meaning. A last, blank key stands for no word."""
+        keys, meanings = self.project(words * words.shape[1] ** 0.5).chunk(2, dim=1)
+        return functional.pad(functional.normalize(keys), (0, 0, 0, 1)), meanings.sigmoid()
 
 
 def _phrasing(one: Side, other: Side) -> torch.Tensor:

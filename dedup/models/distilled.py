@@ -72,6 +72,9 @@ class DistilledModel(Model):
         vectors, words = self.vectors(records), sketch(records)
         return np.hstack([vectors, words]) if words.size else vectors
 
+    def scoring(self, count: int) -> AbstractContextManager[None]:
+        return self.classifier.tabulated(self.words) if count >= WORTH_TABLES else nullcontext()
+
     def dense_parts(self) -> list[nn.Module]:
         return [self.encoder.tower.head, self.classifier]
 
@@ -100,11 +103,11 @@ class DistilledModel(Model):
             return blank.scatter_reduce_(0, askers, values, "amax")[askers]
 
         hopeful = logits > best_of(logits).clamp(max=floor) - MARGIN
-        found[hopeful] = self._judged(self.classifier, sides, ends[hopeful])
+        found[hopeful] += self._judged(self.classifier.second_look, sides, ends[hopeful])
         # Where they all sank on a closer look, one that was passed over may now come first.
-        risen = logits > best_of(logits.where(hopeful, -torch.inf))
+        risen = ~hopeful & (logits > best_of(logits.where(hopeful, -torch.inf)))
         if risen.any():
-            found[risen] = self._judged(self.classifier, sides, ends[risen])
+            found[risen] += self._judged(self.classifier.second_look, sides, ends[risen])
         return found.cpu().numpy()
 
     def _judged(self, judge: Judge, sides: Side, ends: torch.Tensor) -> torch.Tensor:

@@ -19,7 +19,7 @@ from dedup.text.lexicon import Lexicon
 
 TOKENS_KEPT = 24  # of a title, for the classifier
 FILTER_GROUPS, FILTER_AXES = 3, 32
-TOKENS_AT_ONCE = 8192
+TOKENS_AT_ONCE = 4096
 
 
 def record_type(dimensions: int, tokenizer: Tokenizer) -> np.dtype:

@@ -94,6 +94,10 @@ class Model(nn.Module, ABC):
         """
         return self.opinions(records[pairs[:, 0]], records[pairs[:, 1]])
 
+    def scoring(self, count: int) -> AbstractContextManager[None]:
+        """For scoring so many questions' candidates, in however many batches."""
+        return nullcontext()
+
     def dense_parts(self) -> list[nn.Module]:
         """Those whose linear layers may work in fewer bits."""
         return []

@@ -1,6 +1,6 @@
 """What a pair classifier needs of one question, worked out once for all of its pairs."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -69,12 +69,22 @@ class Side(NamedTuple):
         )
 
     def take(self, rows: torch.Tensor) -> "Side":
-        tokens = max(2, int(self.token_count[rows].max()))
-        terms = max(1, int(self.term_count[rows].max()))
-        widths = {"tokens": tokens, "attention": tokens, "phrases": tokens - 1}
-        widths |= dict.fromkeys(self._fields[self._fields.index("terms") :], terms)
-        cut = (
-            values[:, : widths[name]] if name in widths else values
-            for name, values in self._asdict().items()
-        )
-        return Side._make(values.index_select(0, rows) for values in cut)
+        return cast(Side, _Rows(self, rows))
+
+
+class _Rows:
+    """Some rows of a side. Each field is copied only if it is asked for."""
+
+    def __init__(self, side: Side, rows: torch.Tensor) -> None:
+        self._side, self._rows = side, rows
+        tokens = max(2, int(side.token_count[rows].max()))
+        terms = max(1, int(side.term_count[rows].max()))
+        self._widths = {"tokens": tokens, "attention": tokens, "phrases": tokens - 1}
+        self._widths |= dict.fromkeys(Side._fields[Side._fields.index("terms") :], terms)
+
+    def __getattr__(self, name: str) -> torch.Tensor:
+        values: torch.Tensor = getattr(self._side, name).index_select(0, self._rows)
+        if name in self._widths:
+            values = values[:, : self._widths[name]].contiguous()
+        setattr(self, name, values)
+        return values

@@ -62,7 +62,8 @@ def match(
 
     batches = sliced(np.flatnonzero(is_waiting), config.match.batch_size)
     spread = engine.map_tensors if catalogue.encodings.is_full else in_turn
-    with progress("Matching", total=int(is_waiting.sum())) as bar:
+    waiting = int(is_waiting.sum())
+    with model.scoring(waiting), progress("Matching", total=waiting) as bar:
         for rows, found in spread(partial(_match_batch, matcher), batches):
             ends = roster.ids_of(found.newer), roster.ids_of(found.older)
             reaches = dict(zip(roster.ids_of(rows), found.reaches.tolist(), strict=True))
