@@ -85,6 +85,8 @@ class Roster:
     def merged(self, few: Self) -> Self:
         places = [bisect(range(len(self)), few._age(row), key=self._age) for row in range(len(few))]
         columns = zip(vars(self).values(), vars(few).values(), strict=True)
+        if all(place == len(self) for place in places):  # as when they are all new
+            return type(self)(*map(np.concatenate, columns))
         return type(self)(
             *(np.insert(old.astype(np.result_type(old, new)), places, new) for old, new in columns)
         )

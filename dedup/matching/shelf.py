@@ -14,7 +14,8 @@ Fetch = Callable[[np.ndarray], np.ndarray]
 class Shelf:
     def __init__(self, size: int, record: np.dtype, fetch: Fetch | None) -> None:
         self._size, self._record, self._fetch = size, record, fetch
-        self._held = np.empty(0, f"V{record.itemsize}")  # NumPy moves plain bytes far quicker
+        # Room costs nothing until it is written to, and NumPy moves plain bytes far quicker.
+        self._held = np.empty(int(MOST_FETCHED * size), f"V{record.itemsize}")
         self._places = np.full(size if fetch else 0, ABSENT, np.int32)
         self._used = 0
 
@@ -31,7 +32,7 @@ class Shelf:
 
     def expect(self, count: int) -> None:
         """That about so many will be asked for."""
-        if self._fetch and self._used + count > MOST_FETCHED * self._size:
+        if self._fetch and self._used + count > len(self._held):
             self._held = self._fetch(np.arange(self._size)).view(self._held.dtype)
             self._fetch, self._places = None, self._places[:0]
 
@@ -46,9 +47,5 @@ class Shelf:
 
     def _keep(self, rows: np.ndarray, records: np.ndarray) -> None:
         start, self._used = self._used, self._used + len(rows)
-        if self._used > len(self._held):
-            self._held = np.concatenate(
-                [self._held[:start], np.empty(self._used, self._held.dtype)]
-            )
         self._held[start : self._used] = records.view(self._held.dtype)
         self._places[rows] = np.arange(start, self._used)

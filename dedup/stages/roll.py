@@ -21,6 +21,7 @@ def call_roll(store: Store, cache: Cache) -> Roster:
                 return roster
             edited.remove(State.REMOVED)
             arrivals = Roster.of(questions.entries(db, *edited))
-            roster = roster.take(~roster.has(changed)).merged(arrivals)
+            is_kept = ~roster.has(changed)
+            roster = (roster if is_kept.all() else roster.take(is_kept)).merged(arrivals)
     cache.save(ROSTER, vars(roster), len(roster))
     return roster
