@@ -2,20 +2,30 @@
 
 import gzip
 import os
+import re
 import subprocess
 import sys
+from zlib import crc32
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dedup.engines import LocalEngine, local
 from dedup.errors import DedupError
 from dedup.models import arithmetic, load_model
 from dedup.models.distilled import DistilledModel
+from dedup.models.tokens import CHARACTERS_PER_TOKEN, Tokens
+from dedup.text import boilerplate, lexicon
 from tests.support import EXAMPLE_CLUSTERS, ROOT, Forum, configure, refusal
 from tests.test_model import LEXICON, TEXTS, all_scores
 from tests.toy_forum import toy_forum
+
+SCRAPS = [" ", " ", "\n", "\x1f", "\xa0", "\u0301", ". ", ":", "_", "C++", "1.2", "Σ", "猫", "🙂"]
+SCRAPS += ["Hi", "hello all,", "Thanks", "any help is appreciated", "Cheers", "unbaked", "[SEP]"]
+POSTS = st.lists(st.sampled_from(SCRAPS) | st.characters(codec="utf-8")).map("".join)
 
 
 @pytest.fixture
@@ -58,6 +68,35 @@ def test_tables_for_every_word_change_no_score(model):
         assert model.encoder.tower.is_tabulated
         np.testing.assert_allclose(all_scores(model), plain, atol=1e-3)
     assert not model.encoder.tower.is_tabulated
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return load_model("cnn", "cpu").encoder.tokenizer
+
+
+@given(texts=st.lists(POSTS, max_size=4), limit=st.integers(1, 12))
+def test_tokenising_each_word_once_changes_no_token(tokenizer, texts, limit):
+    tokens, unknown = Tokens.of(texts, tokenizer, limit), tokenizer.token_to_id("[UNK]")
+    for text, ids in zip(texts, tokens.ids.split(tokens.lengths.tolist() or [0]), strict=False):
+        plain = tokenizer.encode(text[: limit * CHARACTERS_PER_TOKEN], add_special_tokens=False)
+        assert ids.tolist() == [token for token in plain.ids[:limit] if token != unknown]
+    assert len(tokens.lengths) == len(texts)
+
+
+@given(POSTS)
+def test_quick_ways_with_text_match_the_plain_patterns(post):
+    phrases = re.split(r"(?<=[.!?:]) |\n", boilerplate.COURTESY.sub("", post))
+    assert boilerplate._phrases(post) == list(filter(None, phrases))
+    assert boilerplate._key(post) == crc32(" ".join(re.findall(r"\w+", post.casefold())).encode())
+    assert lexicon.terms(post) == list(map(lexicon._term, lexicon.WORD.findall(post.lower())))
+
+
+def test_the_maximum_is_the_same_in_training_and_in_use():
+    tokens = Tokens(torch.arange(3), torch.tensor([2, 0, 1]))
+    values = torch.tensor([[-1.0, 2], [-3, 4], [5, -6]])
+    assert tokens.greatest(values).tolist() == [[-1, 4], [0, 0], [5, -6]]
+    assert tokens.greatest(values.requires_grad_()).tolist() == [[-1, 4], [0, 0], [5, -6]]
 
 
 def test_passing_over_hopeless_candidates_loses_no_pair(lite, model):

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -35,14 +36,15 @@ def fill_terms(
     records: np.ndarray, texts: Sequence[Text], lexicon: Lexicon, prior: Lexicon
 ) -> None:
     found: list[tuple[int, int, int, bool]] = []
+    code_in = cache(lambda run: len(CODE.findall(run)))
     for row, text in enumerate(texts):
         title = list(dict.fromkeys(terms(text.title)))[:TITLE_TERMS]
         body = Counter(terms(text.body))
         found += [(row, term, TITLE_EMPHASIS + body.pop(term, 0), True) for term in title]
         found += [(row, term, uses, False) for term, uses in body.items()]
         records["title_terms"][row] = len(title)
-        code = CODE.findall(f"{text.title} {text.body[:BODY_READ]}")
-        records["code"][row] = min(len(code), MUCH_CODE)
+        runs = f"{text.title} {text.body[:BODY_READ]}".split()
+        records["code"][row] = min(sum(map(code_in, runs)), MUCH_CODE)
     rows, digests, uses, in_title = np.array(found, np.int64).reshape(-1, 4).T
 
     usual = prior.count(digests) / prior.posts

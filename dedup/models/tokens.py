@@ -1,13 +1,16 @@
 """Texts as token ids, packed end to end so that no work is spent on padding."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, count
 from typing import Self
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer
+from tokenizers.pre_tokenizers import BertPreTokenizer
+from torch.nn import functional
 
 from dedup.models.cuda import to_device
 
@@ -22,14 +25,23 @@ class Tokens:
     @classmethod
     def of(cls, texts: Sequence[str], tokenizer: Tokenizer, limit: int) -> Self:
         """The first `limit` tokens of each text. Unknown ones are dropped: they all look alike."""
+        # BERT's tokenisers never look across a space, so each distinct word is worked out once.
+        splits = -1 if isinstance(tokenizer.pre_tokenizer, BertPreTokenizer) else 0
+        heads = [text[: limit * CHARACTERS_PER_TOKEN].split(" ", splits) for text in texts]
+        numbers: dict[str, int] = defaultdict(count().__next__)
+        words = cls._packed([list(map(numbers.__getitem__, head)) for head in heads])
+        encoded = tokenizer.encode_batch_fast(list(numbers), add_special_tokens=False)
+        pieces = cls._packed([word.ids for word in encoded]).select(words.ids)
+
+        whole = cls(pieces.ids, words.total(pieces.lengths))
         unknown = tokenizer.token_to_id(tokenizer.model.unk_token)
-        heads = [text[: limit * CHARACTERS_PER_TOKEN] for text in texts]
-        rows = [
-            [token for token in row.ids[:limit] if token != unknown]
-            for row in tokenizer.encode_batch_fast(heads, add_special_tokens=False)
-        ]
-        ids = torch.from_numpy(np.fromiter(chain.from_iterable(rows), np.int64))
-        return cls(ids, torch.tensor([len(row) for row in rows], dtype=torch.int64))
+        kept = (whole.positions < limit) & (whole.ids != (-1 if unknown is None else unknown))
+        return cls(whole.ids[kept], whole.total(kept.long()))
+
+    @classmethod
+    def _packed(cls, rows: Sequence[Sequence[int]]) -> Self:
+        parts = chain.from_iterable(rows), map(len, rows)
+        return cls(*(torch.from_numpy(np.fromiter(part, np.int64)) for part in parts))
 
     @property
     def starts(self) -> torch.Tensor:
@@ -49,6 +61,15 @@ class Tokens:
         """For each text, the sum of its tokens' values."""
         blank = values.new_zeros(len(self.lengths), *values.shape[1:])
         return blank.index_add(0, self.owners, values)
+
+    def greatest(self, values: torch.Tensor) -> torch.Tensor:
+        """For each text, the maximum of its tokens' rows; or zeros, if it has no tokens."""
+        if values.requires_grad:  # three times as slow, but its gradient more than repays that
+            rows = torch.arange(len(values), device=values.device)
+            return functional.embedding_bag(rows, values, self.starts, mode="max")
+        blank = values.new_zeros(len(self.lengths), values.shape[1])
+        owners = self.owners[:, None].expand_as(values)
+        return blank.scatter_reduce_(0, owners, values, "amax", include_self=False)
 
     def select(self, rows: torch.Tensor) -> "Tokens":
         lengths = self.lengths[rows]

@@ -69,7 +69,7 @@ class Tower(nn.Module, ABC):
             )
 
         gist, typical = attended(places, words), attended(everyone, states)
-        strongest = functional.embedding_bag(everyone, states, starts, mode="max")
+        strongest = tokens.greatest(states)
         pooled = torch.cat([gist, typical, functional.normalize(strongest)], dim=1)
         vectors = gist + self.head(pooled * gist.shape[1] ** 0.5) / gist.shape[1] ** 0.5
         vectors = functional.normalize(vectors) * (tokens.lengths > 0)[:, None]
@@ -89,11 +89,11 @@ class CnnTower(Tower):
     @contextmanager
     def tabulated(self) -> Iterator[None]:
         with torch.no_grad():
-            self._tables, self.is_tabulated = self._parts(self.embedding.weight), True
+            self._table, self.is_tabulated = self._parts(self.embedding.weight), True
         try:
             yield
         finally:
-            self._tables, self.is_tabulated = [], False
+            self._table, self.is_tabulated = torch.empty(0), False
 
     def contextualise(self, words: torch.Tensor, tokens: Tokens) -> torch.Tensor:
         # A token, then the one before, the one after, two before...: any window is a prefix.
@@ -104,20 +104,25 @@ class CnnTower(Tower):
         neighbours = torch.arange(len(tokens.ids), device=words.device)[:, None] + offsets
         spans = tokens.ids[neighbours * inside].where(inside, len(words))
 
-        responses, tables = [], self._tables if self.is_tabulated else self._parts(words)
-        for size, layer, parts in zip(self.windows, self.convolutions, tables, strict=True):
-            rows = spans[:, :size] * size + torch.arange(size, device=words.device)
-            summed = functional.embedding_bag(rows, parts, mode="sum")
-            responses.append(summed.add_(layer.get_parameter("bias")))
-        return torch.cat(responses, dim=1).relu_()
+        # One bag of parts for each token and window, so that the sums land side by side.
+        places = torch.cat([torch.arange(size, device=words.device) for size in self.windows])
+        rows = spans[:, places] * len(places) + torch.arange(len(places), device=words.device)
+        bags = (places == 0).repeat(len(rows)).nonzero()[:, 0]
+        parts = self._table if self.is_tabulated else self._parts(words)
+        summed = functional.embedding_bag(rows.flatten(), parts, bags, mode="sum").relu_()
+        return summed.view(len(rows), self.attention.in_features)
 
-    def _parts(self, words: torch.Tensor) -> list[torch.Tensor]:
+    def _parts(self, words: torch.Tensor) -> torch.Tensor:
         """A convolution is linear, so a word has its own part at each place in each window."""
-        dimensions = words.shape[1]
+        dimensions, kernels, biases = words.shape[1], [], []
+        for layer in self.convolutions:
+            first, *others = layer.get_parameter("weight").split(dimensions, dim=1)
+            bias = layer.get_parameter("bias")
+            kernels += [first, *others]
+            biases += [bias, *[torch.zeros_like(bias)] * len(others)]
         blank_ended = functional.pad(words * dimensions**0.5, (0, 0, 0, 1))
-        weights = (layer.get_parameter("weight") for layer in self.convolutions)
-        kernels = (weight.unflatten(1, (-1, dimensions)) for weight in weights)
-        return [torch.einsum("wd,fsd->wsf", blank_ended, some).flatten(0, 1) for some in kernels]
+        parts = functional.linear(blank_ended, torch.cat(kernels), torch.cat(biases))
+        return parts.view(-1, len(bias))
 
 
 class BlstmTower(Tower):

@@ -29,8 +29,9 @@ COURTESY = re.compile(
     r"|^(?:(?:best|kind) )?(?:regards|cheers)[,.!]*$",
     re.IGNORECASE | re.MULTILINE,
 )
-PHRASE_END = re.compile(r"(?<=[.!?:]) |\n")
+PHRASE_ENDS = ".!?:"
 WORD = re.compile(r"\w+")
+ONLY_WORDS = bytes(code if WORD.match(chr(code)) else ord(" ") for code in range(256))
 
 
 def bare_title(title: str) -> str:
@@ -65,8 +66,21 @@ def without_boilerplate(text: Text, common: Set[int]) -> Text:
 
 
 def _phrases(body: str) -> list[str]:
-    return [phrase for phrase in PHRASE_END.split(COURTESY.sub("", body)) if phrase] if body else []
+    if not body:
+        return []
+    body = "\n".join(map(_without_courtesy, body.split("\n")))
+    for end in PHRASE_ENDS:
+        body = body.replace(f"{end} ", f"{end}\n")
+    return list(filter(None, body.split("\n")))
+
+
+def _without_courtesy(line: str) -> str:
+    lower = line.lower()  # to search every line for the pattern would be slow
+    may_have_some = "thank" in lower or "appreciated" in lower or COURTESY.match(line)
+    return COURTESY.sub("", line) if may_have_some else line
 
 
 def _key(phrase: str) -> int:
+    if phrase.isascii():  # the same, several times as fast
+        return crc32(b" ".join(phrase.lower().encode().translate(ONLY_WORDS).split()))
     return crc32(" ".join(WORD.findall(phrase.casefold())).encode())

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from itertools import chain
 from typing import Self, TypeVar
 from zlib import crc32
 
@@ -24,21 +24,36 @@ SAMPLE = 50_000  # posts are enough to learn from
 # Dotted numbers stay whole, as do C++ and C#. Scripts without spaces go a character at a time.
 WORD = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|\d+(?:[.:/-]\d+)+|[^\W_]+(?:\+\+|#)?")
 LONGEST_STEMMED = 24
+RUNS_KEPT = 150_000
 
 Post = TypeVar("Post")
 
 _stemmer = Stemmer.Stemmer("english", 0)
 
 
-@lru_cache(maxsize=200_000)
 def _term(word: str) -> int:
     stem = _stemmer.stemWord(word) if word.isalpha() and len(word) <= LONGEST_STEMMED else word
     return (crc32(stem.encode()) | 2) & ~1 | any(map(str.isdigit, word))
 
 
+class _KnownRuns(dict[str, tuple[int, ...]]):
+    """The terms of each run of characters between spaces. Most runs come again and again."""
+
+    def __missing__(self, run: str) -> tuple[int, ...]:
+        found = tuple(map(_term, WORD.findall(run)))
+        if len(self) >= RUNS_KEPT:
+            self.clear()
+        if len(run) <= LONGEST_STEMMED:
+            self[run] = found
+        return found
+
+
+_known = _KnownRuns()
+
+
 def terms(text: str) -> list[int]:
     """A 32-bit digest of each word's stem. It is never zero, and odd if the word has a digit."""
-    return list(map(_term, WORD.findall(text[:BODY_READ].lower())))
+    return list(chain.from_iterable(map(_known.__getitem__, text[:BODY_READ].lower().split())))
 
 
 def sampled(posts: Sequence[Post]) -> Sequence[Post]:
