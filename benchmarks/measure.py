@@ -15,6 +15,7 @@ SAMPLE_SECONDS = 0.2
 
 class Cost(NamedTuple):
     seconds: float
+    core_seconds: float
     peak_gib: float
     output: str
 
@@ -33,7 +34,8 @@ def measure(*words: object, cwd: Path) -> Cost:
     if status:
         raise SystemExit(f"This failed: {' '.join(command)}")
     # The kernel's own record catches a spike between two samples, though only of one process.
-    return Cost(seconds, max(*peaks, usage.ru_maxrss * 1024) / 2**30, output)
+    peak = max(*peaks, usage.ru_maxrss * 1024)
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, peak / 2**30, output)
 
 
 def _watch(pid: int, peaks: list[int], ended: threading.Event) -> None:

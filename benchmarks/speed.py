@@ -104,15 +104,34 @@ def million(bench: Bench) -> None:
     }
 
 
+def flagged(folder: Path) -> set[str]:
+    dedup("export", "pairs.csv", cwd=folder)
+    return set(pd.read_csv(folder / "pairs.csv")["pair"])
+
+
+def share_found(folder: Path, standard: Path) -> str:
+    found, wanted = flagged(folder), flagged(standard)
+    return f"{len(found & wanted) / len(wanted):.2%} of {len(wanted):,}"
+
+
 def recall(bench: Bench) -> None:
-    some, flagged = titles(bench.shared)[: MILLION // 5], []
-    for label, config in (("200,000", ""), ("200,000, slow path", SLOW_PATH)):
-        _, folder = backfill(bench, label, some, config)
-        dedup("export", "pairs.csv", cwd=folder)
-        flagged.append(set(pd.read_csv(folder / "pairs.csv")["pair"]))
-    fast, slow = flagged
-    share = f"{len(fast & slow) / len(slow):.2%} of {len(slow):,}"
-    bench.ratios["the slow path's flagged pairs that are found, 200,000"] = share
+    some = titles(bench.shared)[: MILLION // 5]
+    _, fast = backfill(bench, "200,000", some)
+    _, slow = backfill(bench, "200,000, slow path", some, SLOW_PATH)
+    bench.ratios["the slow path's flagged pairs that are found, 200,000"] = share_found(fast, slow)
+
+
+def on_ray(bench: Bench, address: str) -> None:
+    """Ray's workers are not the command's children, so its cost is the writer's alone."""
+    some = titles(bench.shared)[: MILLION // 5]
+    whole, here = backfill(bench, "200,000", some)
+    config = f'engine.name = "ray"\nengine.address = "{address}"'
+    writer, there = backfill(bench, "200,000, Ray", some, config)
+    bench.ratios |= {
+        "core-seconds without Ray, 200,000": f"{whole.core_seconds:.0f}",
+        "the writer's core-seconds with Ray": f"{writer.core_seconds:.0f}",
+        "flagged pairs that Ray finds too": share_found(there, here),
+    }
 
 
 def accuracy(bench: Bench) -> None:
@@ -128,13 +147,16 @@ def accuracy(bench: Bench) -> None:
 def main() -> None:
     parts = {part.__name__: part for part in (against_minilm, million, recall, accuracy)}
     arguments = parser(__doc__)
-    arguments.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    arguments.add_argument("--only", nargs="*", choices=parts, default=list(parts))
+    arguments.add_argument("--ray", metavar="HOST:PORT", help="also run on this cluster")
     args = arguments.parse_args()
     with tempfile.TemporaryDirectory() as work:
         bench = Bench(args.shared, Path(work))
         print_row("run", "seconds", "peak GiB", *STAGES, "arithmetic")
         for name in args.only:
             parts[name](bench)
+        if args.ray:
+            on_ray(bench, args.ray)
     print()
     for row in bench.ratios.items():
         print_row(*row)
