@@ -1,6 +1,7 @@
 """The time and memory of a whole command, with every process that it starts."""
 
 import os
+import resource
 import subprocess
 import threading
 import time
@@ -34,8 +35,10 @@ def measure(*words: object, cwd: Path) -> Cost:
     if status:
         raise SystemExit(f"This failed: {' '.join(command)}")
     # The kernel's own record catches a spike between two samples, though only of one process.
-    peak = max(*peaks, usage.ru_maxrss * 1024)
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, peak / 2**30, output)
+    # It starts from our own, so it tells nothing unless it is higher.
+    if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+        peaks.append(usage.ru_maxrss * 1024)
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, max(peaks) / 2**30, output)
 
 
 def _watch(pid: int, peaks: list[int], ended: threading.Event) -> None:
