@@ -6,10 +6,14 @@ import uuid
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 import torch
 
+from dedup.config import load_config
+from dedup.errors import InputError
 from dedup.models.bundle import SHIPPED
 from dedup.models.distilled import DistilledModel
+from dedup.pipeline import run_job
 from dedup.store import connection, open_store
 from tests.support import EXAMPLE_CLUSTERS, Forum, configure, facts, refusal, reworded
 
@@ -33,6 +37,21 @@ def test_bad_settings_create_nothing(forum, config, cause):
     configure(config)
     assert cause in refusal("run", forum.url)
     assert forum.tables() == ["questions"]
+
+
+def test_a_refused_source_is_let_go_while_the_error_lives(forum, monkeypatch):
+    connections, connect = [], sa.Engine.connect
+
+    def noted(engine):
+        connections.append(connect(engine))
+        return connections[-1]
+
+    monkeypatch.setattr(sa.Engine, "connect", noted)
+    configure("[source]\nquery = 'SELECT 1 AS id, title FROM questions'")
+    with pytest.raises(InputError) as kept:
+        run_job(load_config(Path("dedup.toml"), source=forum.url))
+    assert {each.closed for each in connections} == {True}
+    kept.match("have the id 1")
 
 
 def test_a_query_cannot_write(forum, kind):

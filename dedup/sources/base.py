@@ -1,11 +1,13 @@
 """What the job asks of a source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 
 from dedup.records import Link, Question
 from dedup.sources.sieve import Sieve
+
+Questions = Generator[Question, None, None]  # closing it lets go of the source
 
 
 def located(path: Path) -> Path:
@@ -17,7 +19,7 @@ class Source(ABC):
     identity: str  # tells this forum from others; stored, so it never holds a password
 
     @abstractmethod
-    def questions(self, sieve: Sieve | None = None) -> Iterator[Question]:
+    def questions(self, sieve: Sieve | None = None) -> Questions:
         """Every question that a signed-out visitor can see, but those that the sieve knows."""
 
     def duplicates(self) -> set[Link] | None:

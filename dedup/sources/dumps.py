@@ -1,14 +1,12 @@
 """Questions in a CSV, TSV, JSON Lines or Parquet file."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 
 from dedup.config import SourceConfig
 from dedup.errors import InputError
 from dedup.files import Table, check_expansion, column_key, read_lines
-from dedup.records import Question
-from dedup.sources.base import Source, located
+from dedup.sources.base import Questions, Source, located
 from dedup.sources.rows import REQUIRED, PlacedRows, find_columns, to_questions
 from dedup.sources.sieve import Sieve
 
@@ -18,7 +16,7 @@ class DumpFile(Source):
         self._path, self._config = path, config
         self.identity = str(located(path))
 
-    def questions(self, sieve: Sieve | None = None) -> Iterator[Question]:
+    def questions(self, sieve: Sieve | None = None) -> Questions:
         suffix = Path(self._path.name.lower().removesuffix(".gz")).suffix
         if suffix in (".parquet", ".pq"):
             return to_questions(self._parquet, self._config, sieve)

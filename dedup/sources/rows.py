@@ -12,6 +12,7 @@ from dedup.config import SourceConfig
 from dedup.errors import InputError
 from dedup.files import POST_LIMIT, as_id, column_key, too_long
 from dedup.records import ID_LENGTH, Markup, Question
+from dedup.sources.base import Questions
 from dedup.sources.dates import DateReader
 from dedup.sources.sieve import Sieve
 
@@ -41,13 +42,13 @@ def find_columns(available: Iterable[str], config: SourceConfig, place: str) -> 
 
 def to_questions(
     rows: Callable[[], PlacedRows], config: SourceConfig, sieve: Sieve | None = None
-) -> Iterator[Question]:
+) -> Questions:
     return read_rows(sieve.sift(rows(), itemgetter(1)) if sieve else rows(), rows, config)
 
 
 def read_rows(
     chosen: PlacedRows, rows: Callable[[], PlacedRows], config: SourceConfig
-) -> Iterator[Question]:
+) -> Questions:
     """The chosen rows. The others may be asked which way round their dates are."""
     read_date = DateReader(config.day_first, lambda: (row.get("created_at") for _, row in rows()))
     for place, row in chosen:

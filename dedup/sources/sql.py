@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from dedup.config import SourceConfig
 from dedup.database import AnySelect, Database
 from dedup.errors import InputError
-from dedup.records import Link, Question
-from dedup.sources.base import Source
+from dedup.records import Link
+from dedup.sources.base import Questions, Source
 from dedup.sources.forum_database import ROWS_AT_ONCE, ForumDatabase, read_only
 from dedup.sources.presets import PRESETS
 from dedup.sources.rows import Row, find_columns, read_rows
@@ -37,7 +37,7 @@ class SqlSource(Source):
             part = "a query" if config.query else config.table
         self.identity = f"{self._database.place} ({part})"
 
-    def questions(self, sieve: Sieve | None = None) -> Iterator[Question]:
+    def questions(self, sieve: Sieve | None = None) -> Questions:
         with closing(self._placed_rows(sieve)) as rows:  # a bad row lets go of the database too
             yield from read_rows(rows, self._placed_rows, self._config)
 

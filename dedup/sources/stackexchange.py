@@ -10,8 +10,8 @@ from xml.parsers import expat
 from dedup.config import SourceConfig
 from dedup.errors import InputError
 from dedup.files import POST_LIMIT, too_long
-from dedup.records import Link, Question
-from dedup.sources.base import Source, located
+from dedup.records import Link
+from dedup.sources.base import Questions, Source, located
 from dedup.sources.rows import PlacedRows, to_questions
 from dedup.sources.sieve import Sieve
 
@@ -41,7 +41,7 @@ class StackExchangeDump(Source):
         if not self._posts:
             raise InputError(f"{path} holds no Posts.xml. Name a Stack Exchange dump or a file.")
 
-    def questions(self, sieve: Sieve | None = None) -> Iterator[Question]:
+    def questions(self, sieve: Sieve | None = None) -> Questions:
         return to_questions(self._question_rows, self._config, sieve)
 
     def duplicates(self) -> set[Link] | None:

@@ -74,10 +74,11 @@ class _Scan:
         marks, ids = (seen["marks"], seen["ids"]) if seen else (np.empty(0, np.uint64), packed([]))
         settings = config.source.model_dump_json(exclude={"url"}) + config.policy.model_dump_json()
         sieve = Sieve(marks, f"{READING} {settings}")
-        admitted = filter(_admission(config.policy), source.questions(sieve))
-        noted = (self._note(question, sieve.mark) for question in progress("Reading", admitted))
-        for batch in batched(filter(None, noted), config.match.batch_size):
-            self._compare(batch)
+        with closing(source.questions(sieve)) as found:
+            admitted = progress("Reading", filter(_admission(config.policy), found))
+            noted = (self._note(question, sieve.mark) for question in admitted)
+            for batch in batched(filter(None, noted), config.match.batch_size):
+                self._compare(batch)
 
         unchanged = ids[sieve.met]
         if twice := unpacked(unchanged[is_among(unchanged, packed(self._differing))]):
