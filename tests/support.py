@@ -5,7 +5,9 @@ import json
 import os
 import sqlite3
 from contextlib import closing
+from copy import deepcopy
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -15,7 +17,7 @@ from click.testing import CliRunner
 from dedup.cli import main
 from dedup.database import Database
 from dedup.errors import InputError
-from dedup.models import load_model
+from dedup.models import bundle, load_model
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE_CLUSTERS = [{1, 15, 29}, {2, 11}, {3, 18}, {4, 25}, {5, 22}, {6, 27}, {13, 31}]
@@ -32,6 +34,24 @@ QUESTIONS = sa.Table(
     sa.Column("answered", sa.Boolean),
     mysql_charset="utf8mb4",
 )
+
+
+def load_shipped_models_once():
+    """Loading is a third of a small run. Each caller still gets weights of its own."""
+    load = bundle._load
+    loaded = cache(load)
+
+    def copied(folder):
+        if folder.parent != bundle.SHIPPED:
+            return load(folder)
+        tokenizer = loaded(folder).encoder.tokenizer
+        return deepcopy(loaded(folder), {id(tokenizer): tokenizer})
+
+    bundle._load = copied
+    loaded(bundle.SHIPPED / "cnn")  # before any process is forked
+
+
+load_shipped_models_once()
 
 
 def unavailable(reason):

@@ -12,7 +12,7 @@ from tests.victim import pretend_large, run_until
 KILLS = {"sqlite": 16, "postgresql": 8, "mysql": 5}  # in each of three kinds of run
 
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["tests.victim", "faiss", "alembic.command"])
+processes.set_forkserver_preload(["tests.support", "tests.victim", "faiss", "alembic.command"])
 
 
 def first_run(forum):
