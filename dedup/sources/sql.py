@@ -1,9 +1,10 @@
 """Questions in a database: a known engine's, a table's, or those that a SELECT returns."""
 
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import chain
+from typing import Any
 from uuid import UUID
 
 import sqlalchemy as sa
@@ -69,9 +70,15 @@ def _plain_rows(forum: ForumDatabase, config: SourceConfig, sieve: Sieve | None)
     with forum.stream(query) as result:
         names = list(result.keys())
         places = {f: names.index(c) for f, c in find_columns(names, config, place).items()}
-        rows = chain.from_iterable(result.partitions(ROWS_AT_ONCE))
+        rows = chain.from_iterable(_raw_batches(result))
         for values in sieve.sift(rows, tuple, layout=places) if sieve else rows:
             row = {field: values[index] for field, index in places.items()}
             if isinstance(row["id"], bytes) and len(row["id"]) == 16:  # MySQL's BINARY(16)
                 row["id"] = UUID(bytes=row["id"])
             yield row
+
+
+def _raw_batches(result: sa.CursorResult[*tuple[Any, ...]]) -> Iterator[Sequence[Any]]:
+    """The driver's own tuples. To wrap each in a Row would take as long as to read it."""
+    while batch := result.cursor_strategy.fetchmany(result, result.cursor, ROWS_AT_ONCE):
+        yield batch
