@@ -20,13 +20,12 @@ from dedup.engines import LocalEngine
 from dedup.matching.catalogue import Catalogue
 from dedup.matching.matcher import Matcher
 from dedup.models import load_model
-from dedup.models.arithmetic import hasten
+from dedup.models.arithmetic import TRIAL_TEXTS, hasten
 from dedup.models.cuda import within_memory
 from dedup.records import Entry, Text
 from dedup.text.lexicon import Lexicon, sampled
 
 CONFIG = MatchConfig()
-TRIAL_TEXTS = 256
 PEER_BATCH, PEER_BLOCK = 1024, 2048
 
 

@@ -14,6 +14,7 @@ from dedup.records import Text
 from dedup.text.lexicon import Lexicon
 
 MANY_TEXTS = 50_000  # on a processor, fewer would hardly repay the trials
+TRIAL_TEXTS = 256
 LARGE_LAYER = 100_000  # weights; a processor gains nothing on smaller ones
 LEAST_GAIN = 1.3
 TIMED_ROWS, TIMINGS = 512, 4

@@ -8,7 +8,7 @@ from dedup.batches import sliced
 from dedup.config import MatchConfig
 from dedup.engines import Engine
 from dedup.models import Model
-from dedup.models.arithmetic import hasten, is_worth_trying
+from dedup.models.arithmetic import TRIAL_TEXTS, hasten, is_worth_trying
 from dedup.models.cuda import within_memory
 from dedup.progress import progress
 from dedup.records import Summary, Text
@@ -19,7 +19,6 @@ from dedup.text.language import foreign_share
 from dedup.text.lexicon import Lexicon, sampled
 
 FOREIGN_ALARM = 0.25
-TRIAL_TEXTS = 256
 
 
 def prepare_lexicon(
