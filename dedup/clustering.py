@@ -9,8 +9,8 @@ from dedup.records import IDENTICAL, Cluster, Link, Pair, Verdicts
 
 Members = dict[str, float]
 
-SATURATED = 10  # a question with this many pairs had no candidates to spare
-MIN_EDGES = 3  # for each member, between saturated groups
+SATURATED = 10  # a question with this many flagged pairs may have had no candidates to spare
+MIN_EDGES = 6  # for each member, between saturated groups
 MEMBERS_PER_EDGE = 25  # a larger group needs more, or it would absorb all that lies near it
 
 
@@ -105,7 +105,7 @@ def form_groups(
         if groups.find(one) == groups.find(other):
             copies.join(one, other)
     edges |= dict.fromkeys(confirmed, IDENTICAL)
-    own_pairs = Counter(question for question, _, _ in pairs if question in component)
+    own_pairs = Counter(question for question, _, score in pairs if score >= threshold)
     saturated = [question for question, number in own_pairs.items() if number >= SATURATED]
     _average_linkage(groups, copies, edges, saturated, threshold)
 

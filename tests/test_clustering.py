@@ -84,6 +84,17 @@ def test_a_group_too_large_for_all_its_pairs_to_be_stored_stays_whole():
     assert max(map(len, form_groups(pairs, {}, 0.5))) >= 55
 
 
+def test_weak_pairs_do_not_make_a_topic_crowded():
+    def group(name):
+        return [Pair(f"{name}{new}", f"{name}{old}", 0.9) for new in range(9) for old in range(new)]
+
+    near = [Pair(f"b{new}", f"a{old}", 0.45) for new in range(9) for old in range(9)]
+    near += [Pair(f"a{new}", f"x{old}", 0.1) for new in range(9) for old in range(10)]
+    near += [Pair(f"b{new}", f"x{old}", 0.1) for new in range(9) for old in range(10)]
+    groups = form_groups([*group("a"), *group("b"), *near, Pair("b0", "a0", 0.6)], {}, 0.5)
+    assert list(map(len, groups)) == [9, 9]
+
+
 def test_a_crowded_topic_that_drifts_does_not_become_one_cluster():
     pairs = [
         Pair(f"{n:04}", f"{n - back:04}", 0.9) for n in range(10, 2000) for back in range(1, 11)
