@@ -19,9 +19,9 @@ from random_minilm import save_random_minilm
 
 from dedup.batches import sliced
 from dedup.config import MatchConfig, Policy
+from dedup.executors.encoding import encode_batches
 from dedup.executors.local import LocalExecutor
 from dedup.models import load_model
-from dedup.models.device import halve_on_oom
 from dedup.models.features import CANDIDATES
 from dedup.models.quantization import VALIDATION_TEXTS, quantize
 from dedup.records import Entry, Text
@@ -41,10 +41,9 @@ def ours(titles: list[str], device: str) -> int:
     stats, everyone = CorpusStats.fit(sample_evenly(texts)), np.arange(len(texts))
     quantize(model, texts[:VALIDATION_TEXTS], stats)
     batches = sliced(everyone, CONFIG.batch_size)
-    encode = partial(halve_on_oom, partial(model.encode, stats=stats), np.concatenate)
     with model.precompute_tower(len(texts)):
-        encoded = executor.map_tensors(encode, (texts[rows[0] : rows[-1] + 1] for rows in batches))
-        records = np.concatenate([some for _, some in encoded])
+        inputs = (texts[rows[0] : rows[-1] + 1] for rows in batches)
+        records = np.concatenate([*encode_batches(executor, model, stats, inputs, len(texts))])
 
     entries = (
         Entry(str(number), None, blake2b(title.encode(), digest_size=16).hexdigest(), "")

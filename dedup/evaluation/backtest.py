@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from dedup.batches import progress
 from dedup.evaluation import metrics
 from dedup.evaluation.labels import Labels
 from dedup.executors import map_serially
+from dedup.executors.encoding import encode_batches
 from dedup.executors.local import LocalExecutor
 from dedup.models import Model
 from dedup.records import Text
@@ -50,8 +50,7 @@ class BacktestResult:
 def encode_all(model: Model, texts: Sequence[Text], stats: CorpusStats) -> np.ndarray:
     starts = progress("Encoding", range(0, len(texts), BATCH_SIZE), unit="batches")
     batches = (texts[start : start + BATCH_SIZE] for start in starts)
-    work = partial(model.encode, stats=stats)
-    return np.concatenate([records for _, records in LocalExecutor().map_tensors(work, batches)])
+    return np.concatenate([*encode_batches(LocalExecutor(), model, stats, batches, len(texts))])
 
 
 def match_all(matcher: Matcher, rows: np.ndarray, *, in_threads: bool = True) -> Matches:

@@ -8,13 +8,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from itertools import chain, islice
+from typing import Any
 
 from dedup.errors import DedupError
 from dedup.executors import Batch, Executor, Result, map_ordered, map_serially
 
 MIN_BYTES_FOR_PROCESSES = 6 * 2**20  # below this, starting them costs more than they save
-MAX_WORKERS = 4  # more would only wait for the GIL, or for the writer
+MAX_THREADS, MAX_PROCESSES = 4, 12  # more would only wait for the GIL, and for the writer
 SWITCH_INTERVAL = 0.0002  # seconds that a thread waits for the GIL after each torch call
+
+_work: list[Callable[[Any], Any]] = []  # a worker's, which is sent once and keeps its caches
 
 
 class LocalExecutor(Executor):
@@ -26,11 +29,16 @@ class LocalExecutor(Executor):
             return
         import loky  # whose processes, unlike multiprocessing's, do not run the user's script again
 
-        workers = min(loky.cpu_count(), MAX_WORKERS)
-        pool = loky.ProcessPoolExecutor(workers, initializer=_init_worker, initargs=(os.getpid(),))
+        workers = min(loky.cpu_count(), MAX_PROCESSES)
+        pool = loky.ProcessPoolExecutor(
+            workers,
+            initializer=_init_worker,
+            initargs=(os.getpid(), work),
+            env={"OMP_NUM_THREADS": "1"},
+        )
         try:
             yield from map_ordered(
-                lambda batch: pool.submit(work, batch).result, batches, workers + 1
+                lambda batch: pool.submit(_work_on, batch).result, batches, workers + 1
             )
         except BrokenExecutor:
             raise DedupError(
@@ -54,7 +62,7 @@ class LocalExecutor(Executor):
             yield from map_serially(work, first)
             return
         cores = torch.get_num_threads()
-        workers = min(cores, MAX_WORKERS)
+        workers = min(cores, MAX_THREADS)
 
         def share_cores(share: int = cores // workers) -> None:
             torch.set_num_threads(share)
@@ -73,7 +81,11 @@ class LocalExecutor(Executor):
             sys.setswitchinterval(switch_interval)
 
 
-def _init_worker(parent: int) -> None:
+def _work_on(batch: Any) -> Any:
+    return _work[0](batch)
+
+
+def _init_worker(parent: int, work: Callable[[Any], Any]) -> None:
     """A worker leaves Ctrl-C to its parent, and ends when that does, however it does."""
 
     def watch() -> None:
@@ -81,5 +93,6 @@ def _init_worker(parent: int) -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    _work.append(work)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field
 from tokenizers import Tokenizer
 from torch import nn
 
+from dedup.models.encoder import Preprocessed, Preprocessor
 from dedup.models.features import Posts
 from dedup.models.towers import Tower
 from dedup.records import Text, age_order
@@ -99,6 +100,14 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def encode(self, texts: Sequence[Text], stats: CorpusStats) -> np.ndarray:
         """One record for each text, holding all that retrieval and scoring need of it."""
+
+    def preprocessor(self, stats: CorpusStats) -> Preprocessor | None:
+        """The part of `encode` that other processes can do, if the model has one."""
+        return None
+
+    def encode_preprocessed(self, batch: Preprocessed) -> np.ndarray:
+        """The rest of `encode`."""
+        raise NotImplementedError
 
     def precompute_tower(self, count: int) -> AbstractContextManager[None]:
         """A context that speeds up the encoding of `count` texts, over any number of batches."""

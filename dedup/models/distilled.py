@@ -13,7 +13,7 @@ from torch.nn import functional
 from dedup.models.base import CandidateLists, Model, ModelConfig, NetworkConfig
 from dedup.models.classifier import PairClassifier
 from dedup.models.device import device_batch_size, to_device
-from dedup.models.encoder import Encoder, post_vectors
+from dedup.models.encoder import Encoder, Preprocessed, Preprocessor, post_vectors
 from dedup.models.features import CANDIDATES, Posts, pair_features
 from dedup.models.lexical import Lexicon, Post, hashed_tfidf
 from dedup.models.towers import TOWERS, Tower
@@ -74,13 +74,19 @@ class DistilledModel(Model):
         self.token_keys[:-1] = functional.normalize(words @ axes)
 
     def encode(self, texts: Sequence[Text], stats: CorpusStats) -> np.ndarray:
-        records = np.zeros(len(texts), self.record_dtype)
-        if texts:
-            self._fill(records, [Post.of(text, stats) for text in texts], stats)
-        return records
+        if not texts:
+            return np.zeros(0, self.record_dtype)
+        return self._encode_posts([Post.of(text, stats) for text in texts], stats)
 
-    def _fill(self, records: np.ndarray, posts: Sequence[Post], stats: CorpusStats) -> None:
-        self.encoder.fill(records, posts, stats)
+    def _encode_posts(self, posts: Sequence[Post], stats: CorpusStats) -> np.ndarray:
+        preprocessor = self.encoder.preprocessor(self.record_dtype, stats)
+        return self.encode_preprocessed(preprocessor.of_posts(posts))
+
+    def preprocessor(self, stats: CorpusStats) -> Preprocessor | None:
+        return self.encoder.preprocessor(self.record_dtype, stats)
+
+    def encode_preprocessed(self, batch: Preprocessed) -> np.ndarray:
+        return np.asarray(self.encoder(batch))
 
     def precompute_tower(self, count: int) -> AbstractContextManager[None]:
         is_worth_it = count >= MIN_TEXTS_TO_PRECOMPUTE

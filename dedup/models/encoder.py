@@ -84,6 +84,39 @@ class PostBatch:
         return PostOutput(titles, functional.normalize(bodies), body_weights)
 
 
+@dataclass(frozen=True)
+class Preprocessed:
+    """Posts after all the work that needs no tower. Their records have the lexical fields only."""
+
+    records: np.ndarray
+    tokens: PostBatch
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, rows: slice) -> "Preprocessed":
+        return Preprocessed(self.records[rows], self.tokens.select(torch.arange(len(self))[rows]))
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    """The host's part of encoding. It holds no weights, so it is cheap to send to a process."""
+
+    dtype: np.dtype
+    tokenizer: Tokenizer
+    lexicon: Lexicon
+    prior: CorpusStats
+    stats: CorpusStats
+
+    def __call__(self, texts: Sequence[Text]) -> Preprocessed:
+        return self.of_posts([Post.of(text, self.stats) for text in texts])
+
+    def of_posts(self, posts: Sequence[Post]) -> Preprocessed:
+        records = np.zeros(len(posts), self.dtype)
+        fill_lexical(records, posts, self.stats, self.prior, self.lexicon)
+        return Preprocessed(records, PostBatch.of(posts, self.tokenizer))
+
+
 class Encoder(nn.Module):
     def __init__(
         self, tower: Tower, tokenizer: Tokenizer, prior: CorpusStats, lexicon: Lexicon
@@ -100,12 +133,16 @@ class Encoder(nn.Module):
             ("tokens", "<i4" if tokenizer.get_vocab_size() > 2**15 else "<i2", MAX_TITLE_TOKENS),
         ]
 
-    def fill(self, records: np.ndarray, posts: Sequence[Post], stats: CorpusStats) -> None:
-        fill_lexical(records, posts, stats, self.prior, self.lexicon)
-        batch = PostBatch.of(posts, self.tokenizer).to(self.tower.embedding.weight.device)
-        fields = self.dense_fields(batch, records)
+    def preprocessor(self, dtype: np.dtype, stats: CorpusStats) -> Preprocessor:
+        return Preprocessor(dtype, self.tokenizer, self.lexicon, self.prior, stats)
+
+    def forward(self, batch: Preprocessed) -> np.ndarray:
+        """The whole records."""
+        records, device = batch.records.copy(), self.tower.embedding.weight.device
+        fields = self.dense_fields(batch.tokens.to(device), records)
         for name, values in zip(fields, to_host(*fields.values()), strict=True):
             records[name] = values
+        return records
 
     @torch.no_grad()
     def dense_fields(self, batch: PostBatch, records: np.ndarray) -> dict[str, torch.Tensor]:

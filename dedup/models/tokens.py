@@ -33,7 +33,7 @@ class PackedTokens:
         """The first `limit` tokens of each text, without unknown tokens, which all look alike."""
         prefixes = [text[: limit * CHARACTERS_PER_TOKEN] for text in texts]
         if isinstance(tokenizer.pre_tokenizer, BertPreTokenizer):  # never looks across a space
-            ids, lengths = _word_cache(tokenizer).convert_batch(p.split(" ") for p in prefixes)
+            ids, lengths = _word_cache(tokenizer).convert_batch(prefixes)
         else:
             rows = [t.ids for t in tokenizer.encode_batch_fast(prefixes, add_special_tokens=False)]
             ids = np.array([token for row in rows for token in row], np.int64)
@@ -118,4 +118,4 @@ def _word_cache(tokenizer: Tokenizer) -> WordCache:
                 ids += [token.id for token in model.tokenize(piece)]
         return ids
 
-    return WordCache(tokenize)
+    return WordCache(tokenize, " ")

@@ -284,13 +284,17 @@ class TransformerModel(DistilledModel):
         return None
 
     @torch.no_grad()
-    def _fill(self, records: np.ndarray, posts: Sequence[Post], stats: CorpusStats) -> None:
-        super()._fill(records, posts, stats)
+    def _encode_posts(self, posts: Sequence[Post], stats: CorpusStats) -> np.ndarray:
+        records = super()._encode_posts(posts, stats)
         passages = [as_passage(post.text) for post in posts]
         vectors = torch.from_numpy(self.transformer.encode(passages)).float()
         if self.is_english:
             vectors = or_lexical(vectors, records)
         records["vector"] = to_int8(self.apply_adapter(vectors))
+        return records
+
+    def preprocessor(self, stats: CorpusStats) -> None:
+        """The transformer reads the texts themselves."""
 
     def apply_adapter(self, vectors: torch.Tensor) -> torch.Tensor:
         return functional.normalize(vectors + vectors @ self.adapter.cpu())

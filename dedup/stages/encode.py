@@ -1,6 +1,5 @@
 """Encode each text that has no record yet, after fitting the corpus statistics if that is due."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +7,8 @@ import numpy as np
 from dedup.batches import progress, sliced
 from dedup.config import MatchConfig
 from dedup.executors import Executor
+from dedup.executors.encoding import encode_batches
 from dedup.models import Model
-from dedup.models.device import halve_on_oom
 from dedup.models.quantization import VALIDATION_TEXTS, is_worth_quantizing, quantize
 from dedup.question_index import QuestionIndex, is_among, keys_of, packed, unpacked
 from dedup.records import Text
@@ -110,10 +109,9 @@ def _encode_rows(
     if config.shortcuts and is_worth_quantizing(model, len(rows)):
         precision = quantize(model, read(rows[:VALIDATION_TEXTS]), stats)
     batches = sliced(rows, config.batch_size)
-    work = partial(halve_on_oom, partial(model.encode, stats=stats), np.concatenate)
     with model.precompute_tower(len(rows)), progress("Encoding", total=len(rows)) as bar:
-        encoded = executor.map_tensors(work, map(read, batches))
-        for (_, records), batch in zip(encoded, batches, strict=True):
+        encoded = encode_batches(executor, model, stats, map(read, batches), len(rows))
+        for records, batch in zip(encoded, batches, strict=True):
             with store.writing() as db:
                 encodings.save(db, unpacked(index.digests[batch]), records)
             bar.update(len(batch))

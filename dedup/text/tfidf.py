@@ -52,13 +52,12 @@ _term_cache = WordCache(_chunk_terms)
 
 def terms(text: str) -> list[int]:
     """A 32-bit hash of each word's stem. It is never zero, and odd if the word has a digit."""
-    return _term_cache.convert(text[:MAX_CHARACTERS].lower().split())
+    return _term_cache.convert(text[:MAX_CHARACTERS].lower())
 
 
 def term_keys(texts: Iterable[str]) -> np.ndarray:
     """Every text's `terms` end to end, each with its text's row in the upper half of an integer."""
-    chunks = (text[:MAX_CHARACTERS].lower().split() for text in texts)
-    hashes, counts = _term_cache.convert_batch(chunks)
+    hashes, counts = _term_cache.convert_batch([text[:MAX_CHARACTERS].lower() for text in texts])
     return np.asarray(np.repeat(np.arange(len(counts)) << 32, counts) | hashes)
 
 

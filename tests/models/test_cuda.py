@@ -10,6 +10,7 @@ import torch
 from benchmarks.random_minilm import save_random_minilm
 from dedup.batches import sliced
 from dedup.config import MatchConfig, Policy
+from dedup.executors import encoding, local
 from dedup.executors.local import LocalExecutor
 from dedup.models import load_model
 from dedup.models.base import CandidateLists
@@ -53,12 +54,15 @@ def test_scores_in_full_and_in_half_precision(name):
     np.testing.assert_allclose(all_scores(model), expected, atol=0.02)
 
 
-def test_batches_on_several_streams():
+@pytest.mark.parametrize("in_processes", [False, True])
+def test_batches_on_several_streams(in_processes, monkeypatch):
+    monkeypatch.setattr(local, "MIN_BYTES_FOR_PROCESSES", 0)
+    monkeypatch.setattr(encoding, "MIN_TEXTS_FOR_PROCESSES", 0 if in_processes else 10**6)
     model, batches = load_model("cnn", "cuda"), sliced(TEXTS * 20, 16)
     expected = model.vectors(load_model("cnn", "cpu").encode(TEXTS * 20, STATS))
     with model.precompute_tower(10**6):
-        parts = list(LocalExecutor().map_tensors(lambda some: model.encode(some, STATS), batches))
-    found = model.vectors(np.concatenate([records for _, records in parts]))
+        parts = list(encoding.encode_batches(LocalExecutor(), model, STATS, batches, len(expected)))
+    found = model.vectors(np.concatenate(parts))
     assert (found * expected).sum(1).min() > 0.999
 
 

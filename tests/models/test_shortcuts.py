@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dedup.errors import DedupError
-from dedup.executors import local
+from dedup.executors import encoding, local
 from dedup.executors.local import LocalExecutor
-from dedup.models import load_model, quantization
+from dedup.models import encoder, load_model, quantization
 from dedup.models.distilled import DistilledModel
 from dedup.models.tokens import CHARACTERS_PER_TOKEN, PackedTokens
 from dedup.text import boilerplate, tfidf, word_cache
@@ -26,6 +26,7 @@ from tests.toy_forum import toy_forum
 
 SCRAPS = [" ", " ", "\n", "\x1f", "\xa0", "\u0301", ". ", ":", "_", "C++", "1.2", "Σ", "猫", "🙂"]
 SCRAPS += ["Hi", "hello all,", "Thanks", "any help is appreciated", "Cheers", "unbaked", "[SEP]"]
+SCRAPS += ["\0", " \0 "]
 POSTS = st.lists(st.sampled_from(SCRAPS) | st.characters(codec="utf-8")).map("".join)
 
 
@@ -111,7 +112,7 @@ def test_a_batch_has_the_terms_of_its_texts(posts):
 def test_a_full_word_cache_starts_again(monkeypatch):
     monkeypatch.setattr(word_cache, "MAX_WORDS", 3)
     cache, words = word_cache.WordCache(lambda word: [len(word)]), ["a" * n for n in range(40)]
-    assert cache.convert(words * 2) == list(range(40)) * 2
+    assert cache.convert(" ".join(words * 2)) == list(range(1, 40)) * 2
     assert len(cache) <= 3
 
 
@@ -135,6 +136,19 @@ def test_threads_and_processes_give_the_pairs_of_one(new_database, monkeypatch):
     finally:
         torch.set_num_threads(cores)
     assert shared.pairs() == pytest.approx(alone.pairs(), abs=2e-3)
+
+
+def test_texts_tokenized_in_other_processes_get_the_same_records(monkeypatch):
+    model, batches = load_model("cnn", "cpu"), [TEXTS, TEXTS[::-1]]
+    expected = np.concatenate([model.encode(batch, STATS) for batch in batches])
+    monkeypatch.setattr(encoding, "_is_host_bound", lambda *_: True)
+    monkeypatch.setattr(local, "MIN_BYTES_FOR_PROCESSES", 0)
+    monkeypatch.setattr(encoder, "fill_lexical", None)  # so this process cannot do that part
+    cramp(monkeypatch, "encode_preprocessed", 3)
+    found = encoding.encode_batches(LocalExecutor(), model, STATS, batches, len(expected))
+    records = np.concatenate([*found])
+    np.testing.assert_array_equal(records["terms"], expected["terms"])
+    np.testing.assert_allclose(model.vectors(records), model.vectors(expected), atol=2e-3)
 
 
 def test_a_worker_process_that_dies_ends_the_run_with_advice():
