@@ -1,6 +1,7 @@
 """Train the published models and score them: one row of docs/published-models.md for each name.
 
-A row that was stopped resumes. Rows share their word vectors through the work folder.
+A row that was stopped resumes. Rows share their word vectors through the work folder, in
+which spacy_vectors.py must first write glove.txt for the rows that use it.
 """
 
 import json
@@ -22,26 +23,22 @@ class Row(NamedTuple):
     runs_the_job: bool = False
 
 
-TWO, THREE, FIVE = ({"epochs": count} for count in (2, 3, 5))
+GLOVE = {"vectors": "glove.txt"}
+APPENDIX = GLOVE | {"tied": False, "patience": 2}  # the thesis's code, where its text differs
+SMALL = {"epochs": 2, "vector_epochs": 10}
 ROWS = {
-    "cnn": Row("multi-input-cnn", "full", THREE),
-    "mc-blstm": Row("mc-blstm", "thesis", TWO),
-    "mc-blstm-published": Row("mc-blstm", "thesis", {}, True),
-    "lstm-published": Row("lstm", "thesis", FIVE, True),
-    "blstm-published": Row("blstm", "thesis", FIVE, True),
-    "no-tags": Row("mc-blstm", "thesis", THREE | {"channels": []}, True),
-    "untied": Row("mc-blstm", "thesis", THREE | {"tied": False}, True),
-    "tuned-vectors": Row("mc-blstm", "thesis", {"epochs": 4, "tune_vectors": True}, True),
-    "stop-words-kept": Row("mc-blstm", "thesis", TWO | {"remove_stop_words": False}, True),
-    "small-word2vec": Row("multi-input-cnn", "small", THREE, runs_the_job=True),
-    "small-fasttext": Row("multi-input-cnn", "small", THREE | {"vectors": "fasttext"}),
-    "small-doc2vec": Row("multi-input-cnn", "small", THREE | {"vectors": "doc2vec"}),
-    "small-tfidf": Row("multi-input-cnn", "small", THREE | {"vectors": "word2vec-tfidf"}),
-    "small-no-spelling": Row("multi-input-cnn", "small", THREE | {"spelling": False}),
-    "small-positions": Row("multi-input-cnn", "small", THREE | {"chunks": "positions"}),
-    "small-published": Row("multi-input-cnn", "small", THREE, True),
-    "small-mc-blstm": Row("mc-blstm", "small", THREE, runs_the_job=True),
-    "small-no-stop-words": Row("mc-blstm", "small", THREE | {"remove_stop_words": True}),
+    "cnn": Row("multi-input-cnn", "wang", GLOVE | {"epochs": 3}, runs_the_job=True),
+    "mc-blstm": Row("mc-blstm", "wang", GLOVE | {"epochs": 2}, runs_the_job=True),
+    "cnn-published": Row("multi-input-cnn", "wang", {}, True),
+    "mc-blstm-published": Row("mc-blstm", "thesis", APPENDIX, True),
+    "blstm-published": Row("blstm", "thesis", APPENDIX, True),
+    "lstm-published": Row("lstm", "thesis", APPENDIX, True),
+    "small-word2vec": Row("multi-input-cnn", "small", SMALL),
+    "small-fasttext": Row("multi-input-cnn", "small", SMALL | {"vectors": "fasttext"}),
+    "small-doc2vec": Row("multi-input-cnn", "small", SMALL | {"vectors": "doc2vec"}),
+    "small-tfidf": Row("multi-input-cnn", "small", SMALL | {"vectors": "word2vec-tfidf"}),
+    "small-no-spelling": Row("multi-input-cnn", "small", SMALL | {"spelling": False}),
+    "small-glove": Row("multi-input-cnn", "small", SMALL | GLOVE),
 }
 
 

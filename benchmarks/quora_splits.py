@@ -7,7 +7,7 @@ from common import data_file
 
 SIDES = ["question1", "question2"]
 SHORTEST = 10  # characters; the thesis drops pairs with a shorter question
-SMALL = 20_000  # pairs
+SMALL = 100_000  # pairs
 
 
 def write_splits(data: Path, folder: Path) -> None:
@@ -20,7 +20,7 @@ def write_splits(data: Path, folder: Path) -> None:
     train, dev = (wang[name][wang[name]["in_forum"] == "0"] for name in ("train", "dev"))
     train = train.sample(frac=1, random_state=0)
     splits = {
-        "full": wang | texts,
+        "wang": wang | texts | {"train": train, "dev": dev},
         "thesis": _eighty_ten_ten(everything) | texts,
         "small": wang | {"train": train.head(SMALL), "dev": dev},
     }

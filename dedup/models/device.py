@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from dedup.errors import DedupError, InputError
 
@@ -13,6 +14,7 @@ Batch = TypeVar("Batch")
 Result = TypeVar("Result")
 
 BYTES_PER_BATCH_FACTOR = 2**29  # of a GPU's memory, for each multiple of a CPU's batch
+ROW_MULTIPLE = 128
 
 
 def choose_device(name: str) -> torch.device:
@@ -27,6 +29,17 @@ def device_batch_size(size: int, device: torch.device) -> int:
         return size
     memory: int = torch.cuda.get_device_properties(device).total_memory
     return size * max(1, memory // BYTES_PER_BATCH_FACTOR)
+
+
+def padded_matmul(rows: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
+    """The product, as fp32. In a CPU's mixed precision, the rows are padded to a round number.
+
+    It compiles a bf16 kernel for each new shape, which takes longer than the product.
+    """
+    if not (rows.is_cpu and torch.is_autocast_enabled("cpu")):
+        return (rows @ matrix).float()
+    padded = functional.pad(rows.bfloat16(), (0, 0, 0, -len(rows) % ROW_MULTIPLE))
+    return (padded @ matrix)[: len(rows)].float()
 
 
 def to_device(values: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:

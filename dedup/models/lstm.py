@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from dedup.models.device import to_device
+from dedup.models.device import padded_matmul, to_device
 
 GATES = 4  # input, forget, cell and output
 
@@ -43,13 +43,14 @@ class Lstm(nn.Module):
 
         inputs = None
         for (table, rows), entry in zip(channels, self.entry.split(self.widths), strict=True):
-            parts = table @ entry if inputs is not None else table @ entry + self.bias.flatten()
+            parts = padded_matmul(table, entry)
+            parts = parts + self.bias.flatten() if inputs is None else parts
             wanted = (rows[order] * self.directions + directions).flatten()
             found = parts.view(-1, GATES * self.units).index_select(0, wanted)
             inputs = found if inputs is None else inputs.add_(found)
         assert inputs is not None
 
-        inputs = inputs.unflatten(0, order.shape).float()
+        inputs = inputs.unflatten(0, order.shape)
         with torch.autocast("cuda" if inputs.is_cuda else "cpu", enabled=False):
             states = _recur(inputs, self.recurrence, batch_sizes).flatten(0, 1)
         by_token = order.argsort(dim=1) + directions * order.shape[1]

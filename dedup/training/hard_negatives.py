@@ -24,6 +24,13 @@ class Neighbours(NamedTuple):
         return np.asarray(self.groups[pairs[:, 0]] == self.groups[pairs[:, 1]])
 
 
+def duplicate_groups(texts: Sequence[str], labelled: pd.DataFrame) -> np.ndarray:
+    """For each text, a number that it shares with those that a chain of duplicates joins it to."""
+    duplicates = labelled[labelled["is_duplicate"]]
+    component = connected_components(zip(duplicates["one"], duplicates["other"], strict=True))
+    return np.asarray(pd.factorize(pd.Series([component.get(text, text) for text in texts]))[0])
+
+
 def mine_hard_negatives(
     texts: Sequence[str],
     vectors: torch.Tensor,
@@ -32,11 +39,8 @@ def mine_hard_negatives(
     max_queries: int | None = None,
 ) -> Neighbours:
     """Each text's nearest others. Those that no chain of duplicates joins to it are negatives."""
-    duplicates = labelled[labelled["is_duplicate"]]
-    component = connected_components(zip(duplicates["one"], duplicates["other"], strict=True))
-    groups = pd.factorize(pd.Series([component.get(text, text) for text in texts]))[0]
     queries, nearest = torch.arange(len(vectors), device=vectors.device)[:max_queries], []
     for rows in queries.split(QUERIES_PER_BATCH):
         cosines = (vectors[rows] @ vectors.T).scatter_(1, rows[:, None], -torch.inf)
         nearest.append(cosines.topk(min(count, len(vectors) - 1)).indices)
-    return Neighbours(torch.cat(nearest).cpu().numpy(), groups)
+    return Neighbours(torch.cat(nearest).cpu().numpy(), duplicate_groups(texts, labelled))

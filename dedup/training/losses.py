@@ -39,8 +39,14 @@ def info_nce(cosines: torch.Tensor, positives: torch.Tensor, ignored: torch.Tens
     return functional.cross_entropy(logits, positives, reduction="none")
 
 
-def in_batch_negatives_loss(vectors: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """InfoNCE over the duplicate pairs. `vectors` has each pair's first text, then each second."""
-    rows = torch.arange(len(vectors), device=vectors.device)
-    losses = info_nce(vectors @ vectors.T, rows.roll(len(labels)), rows[:, None] == rows)
+def in_batch_negatives_loss(
+    cosines: torch.Tensor, is_same: torch.Tensor, labels: torch.Tensor
+) -> torch.Tensor:
+    """InfoNCE over the duplicate pairs, in which no other known duplicate counts as a negative.
+
+    The two matrices have a row and a column for each pair's first text, then for each second.
+    """
+    rows = torch.arange(len(cosines), device=cosines.device)
+    partners = rows.roll(len(labels))
+    losses = info_nce(cosines, partners, is_same & (rows != partners[:, None]))
     return (losses * labels.repeat(2)).sum() / (2 * labels.sum()).clamp(min=1)

@@ -82,7 +82,7 @@ class Trainer(Generic[Batch]):
             optimizers.append(SparseAdam(tables, rates.embeddings, betas=(0.8, 0.99)))
 
         def schedule(done: float) -> None:
-            scale_rates(optimizers, min(done / WARMUP_SHARE, 1, 1.5 * (1 - done)))
+            scale_rates(optimizers, warmup_and_decay(done))
 
         return cls(name, module, loss, optimizers, schedule, checkpoint)
 
@@ -149,6 +149,11 @@ class Trainer(Generic[Batch]):
             save_checkpoint(self.state(), self.checkpoint)
 
 
+def warmup_and_decay(done: float) -> float:
+    """The factor on a learning rate, given the share of training done."""
+    return min(done / WARMUP_SHARE, 1, 1.5 * (1 - done))
+
+
 def scale_rates(optimizers: Sequence[Optimizer], factor: float) -> None:
     """Set each learning rate to a multiple of its initial value."""
     for optimizer in optimizers:
@@ -158,7 +163,9 @@ def scale_rates(optimizers: Sequence[Optimizer], factor: float) -> None:
 def autocast_dtype(device: torch.device) -> torch.dtype | None:
     """The type for mixed-precision training, if the device gains by it."""
     if device.type != "cuda":
-        return None
+        # An older torch does not tell what the processor has.
+        features: Any = getattr(torch.cpu, "get_capabilities", dict)()
+        return torch.bfloat16 if features.get("avx512_bf16") else None
     has_bfloat = torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if has_bfloat else torch.float16
 

@@ -217,7 +217,7 @@ def test_training_stops_early_and_keeps_its_best_epoch(monkeypatch):
     accuracies, heads = iter([0.6, 0.8, 0.7, 0.8, 0.9]), []
 
     def validate(trainer):
-        heads.append(trainer.network.head[0].weight.clone())
+        heads.append(trainer.network.head.tower.weight.clone())
         return len(heads), next(accuracies), 0.4
 
     monkeypatch.setattr(PairTrainer, "_validate", validate)
@@ -225,7 +225,7 @@ def test_training_stops_early_and_keeps_its_best_epoch(monkeypatch):
     assert (trained["epochs"], trained["best_epoch"]) == (4, 2)
     model = load_model("model")
     assert model.classifying_threshold == 0.4
-    assert [torch.equal(model.network.head[0].weight, head) for head in heads] == [0, 1, 0, 0]
+    assert [torch.equal(model.network.head.tower.weight, head) for head in heads] == [0, 1, 0, 0]
 
 
 def test_the_rate_falls_after_each_second_epoch_without_a_better_loss():

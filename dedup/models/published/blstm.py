@@ -6,21 +6,19 @@ from torch import nn
 from torch.nn import functional
 
 from dedup.models.lstm import Channel, Lstm
+from dedup.models.published.alignment import AlignmentHead
 from dedup.models.published.network import (
+    LEXICAL_FEATURES,
     PAD,
     EncodedBatch,
     PairNetwork,
     Vocabulary,
-    is_unshared,
-    tfidf,
-    tfidf_cosine,
+    lexical_features,
 )
 
 CHANNEL_WIDTH = 30
 L2 = 0.01  # Keras's default, which the thesis takes
 HIDDEN = 256
-LEXICAL_FEATURES = 7
-TYPICAL_IDF = 10
 
 
 class _Towers(PairNetwork):
@@ -92,7 +90,7 @@ class ConcatenatingLstm(_Towers):
 
 
 class ComparingLstm(_Towers):
-    """The same tower, under a head that sees how the vectors and the words differ."""
+    """The default of release 0.1.0, whose folders must still load: a head without alignment."""
 
     def __init__(
         self,
@@ -114,20 +112,27 @@ class ComparingLstm(_Towers):
     def compare(self, one: EncodedBatch, other: EncodedBatch) -> torch.Tensor:
         a, b = one.features, other.features
         cosine = (self.vectors(a) * self.vectors(b)).sum(1, keepdim=True)
-        summary = torch.cat([cosine, self._lexical_features(one.words, other.words)], dim=1)
+        summary = torch.cat([cosine, lexical_features(one.words, other.words, self.idf)], dim=1)
         logits: torch.Tensor = self.head(torch.cat([(a - b).abs(), a * b, 4 * summary - 2], dim=1))
         return logits[:, 0]
 
-    def _lexical_features(self, one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-        """A tower blurs rare words, and two questions often differ in nothing else."""
-        features = []
-        for words, counterpart in ((one, other), (other, one)):
-            weights = tfidf(words, self.idf)
-            unmatched = weights * is_unshared(words, counterpart)
-            share = unmatched.sum(1) / weights.sum(1).clamp(min=1)
-            amounts = torch.stack([unmatched.amax(1), unmatched.sum(1) / 2]) / TYPICAL_IDF
-            features.append(torch.cat([share[None], amounts.tanh()]).T)
-        cosine = tfidf_cosine(one, other, self.idf)
-        return torch.cat(
-            [cosine[:, None], torch.minimum(*features), torch.maximum(*features)], dim=1
-        )
+
+class AligningLstm(_Towers):
+    """The same tower, under the default head."""
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        dimensions: int,
+        tune_vectors: bool,
+        units: int,
+        directions: int,
+        dropout: float,
+    ) -> None:
+        super().__init__(vocabulary, dimensions, tune_vectors, units, directions, 1)
+        self.head = AlignmentHead(dimensions, units, 1, dropout)
+
+    def compare(self, one: EncodedBatch, other: EncodedBatch) -> torch.Tensor:
+        cosine = (self.vectors(one.features) * self.vectors(other.features)).sum(1, keepdim=True)
+        logits: torch.Tensor = self.head(self, one, other, cosine)
+        return logits

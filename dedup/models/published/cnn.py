@@ -1,6 +1,6 @@
 """Yoan Dimitrov's multi-input CNN."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +8,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from dedup.models.device import padded_matmul
+from dedup.models.published.alignment import AlignmentHead
 from dedup.models.published.network import (
     PAD,
     EncodedBatch,
@@ -27,7 +29,7 @@ MOMENTUM = 0.3  # the paper's 0.7, which Keras counts from the other end
 EPSILON = 1e-4  # min-pooling leaves many vectors at zero
 
 
-class MultiInputCnn(PairNetwork):
+class _Towers(PairNetwork):
     """Compares two questions' words, their keywords, and the words that each alone has."""
 
     def __init__(
@@ -48,9 +50,8 @@ class MultiInputCnn(PairNetwork):
         self.all_words, self.keywords, self.own_words = (
             PooledConvolutions(dimensions, windows, filters, chunks, dropout) for _ in range(INPUTS)
         )
-        cosines = INPUTS * len(windows) * (2 + CHUNKS)
-        self.shifts = nn.Parameter(torch.ones(2, cosines))  # the paper's λ, for each direction
-        self.head = nn.Linear(2 * cosines, 2)
+        self.cosine_count = INPUTS * len(windows) * (2 + CHUNKS)
+        self.vector_size = len(windows) * filters
         poolings = 2 if chunks == "filters" else 2 + CHUNKS
         self.features = np.dtype(("u1", (2, len(windows), poolings, filters)))
 
@@ -73,17 +74,14 @@ class MultiInputCnn(PairNetwork):
         """The max-pooled responses to all the words."""
         return functional.normalize(features[:, 0, :, 0].flatten(1))
 
-    def compare(self, one: EncodedBatch, other: EncodedBatch) -> torch.Tensor:
+    def cosines(self, one: EncodedBatch, other: EncodedBatch) -> torch.Tensor:
+        """For each pair, the cosine of each pooled feature with its counterpart."""
         words = torch.cat([one.words, other.words])
         own = _pack(words, is_unshared(words, torch.cat([other.words, one.words])))
         mine, theirs = self.own_words(self.embedding, own)[:, None].chunk(2)
-        cosines = torch.cat(
+        return torch.cat(
             [self._cosines(one.features, other.features), self._cosines(mine, theirs)], dim=1
         )
-        # A clamp alone would leave λ without a gradient for good, once a step took it past 1.
-        self.shifts.data.clamp_(0, 1)
-        classes: torch.Tensor = self.head((cosines[:, None] + self.shifts).flatten(1))
-        return classes[:, 1] - classes[:, 0]  # whose sigmoid is the softmax
 
     def _cosines(self, one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
         cosines = (one * other).sum(-1)
@@ -100,6 +98,37 @@ class MultiInputCnn(PairNetwork):
 
     def unpack(self, stored: torch.Tensor) -> torch.Tensor:
         return stored.float().div_(255).square_()
+
+
+class MultiInputCnn(_Towers):
+    """As published: a softmax on the cosines, each plus a trainable λ."""
+
+    def __init__(self, vocabulary: Vocabulary, **sizes: Any) -> None:
+        super().__init__(vocabulary, **sizes)
+        self.shifts = nn.Parameter(torch.ones(2, self.cosine_count))  # λ, for each direction
+        self.head = nn.Linear(2 * self.cosine_count, 2)
+
+    def compare(self, one: EncodedBatch, other: EncodedBatch) -> torch.Tensor:
+        # A clamp alone would leave λ without a gradient for good, once a step took it past 1.
+        self.shifts.data.clamp_(0, 1)
+        shifted = self.cosines(one, other)[:, None] + self.shifts
+        with torch.autocast(shifted.device.type, enabled=False):  # λ would round the cosines away
+            classes: torch.Tensor = self.head(shifted.flatten(1))
+        return classes[:, 1] - classes[:, 0]  # whose sigmoid is the softmax
+
+
+class AligningCnn(_Towers):
+    """The same cosines, under the default head."""
+
+    def __init__(self, vocabulary: Vocabulary, **sizes: Any) -> None:
+        super().__init__(vocabulary, **sizes)
+        self.head = AlignmentHead(
+            sizes["dimensions"], self.vector_size, self.cosine_count, sizes["dropout"]
+        )
+
+    def compare(self, one: EncodedBatch, other: EncodedBatch) -> torch.Tensor:
+        logits: torch.Tensor = self.head(self, one, other, self.cosines(one, other))
+        return logits
 
 
 def _pack(words: torch.Tensor, mask: torch.Tensor) -> PackedTokens:
@@ -192,52 +221,12 @@ def _convolve(
 ) -> torch.Tensor:
     """Each window's responses.
 
-    A convolution is linear, so a word's contribution at an offset is computed only once, and only
-    if some window has it there. That halves the work for a batch.
+    A convolution is linear, so a word's contribution at an offset is computed once for the batch.
     """
     size, text_index = len(kernel), windows.text_index
     wanted = windows.positions[:, None] + torch.arange(size, device=words.device)
     window, offset = (wanted < tokens.lengths[text_index, None]).nonzero().T
-    cells = (
-        offset * len(words) + tokens.ids[(tokens.starts[text_index, None] + wanted)[window, offset]]
-    )
-
-    is_needed = cells.new_zeros(size * len(words)).index_fill(0, cells, 1)
-    needed = is_needed.view(size, len(words))
-    inputs = words.index_select(0, needed.nonzero()[:, 1])
-    if torch.is_autocast_enabled(words.device.type):
-        half = torch.get_autocast_dtype(words.device.type)
-        inputs, kernel = inputs.to(half), kernel.to(half)
-    parts = _grouped_matmul(inputs, kernel, needed.sum(1).tolist()).float()
+    rows = tokens.ids[(tokens.starts[text_index, None] + wanted)[window, offset]]
+    parts = padded_matmul(words, kernel.transpose(0, 1).flatten(1)).view(-1, kernel.shape[2])
     starts = torch.searchsorted(window.contiguous(), windows.ids)
-    return functional.embedding_bag(is_needed.cumsum(0)[cells] - 1, parts, starts, mode="sum")
-
-
-class _GroupedMatmul(torch.autograd.Function):
-    """Each group of rows times its own matrix, without the copies that split and cat make."""
-
-    @staticmethod
-    def forward(
-        context: Any, rows: torch.Tensor, matrices: torch.Tensor, groups: list[int]
-    ) -> torch.Tensor:
-        context.save_for_backward(rows, matrices)
-        context.groups = groups
-        products = rows.new_empty(len(rows), matrices.shape[2])
-        for group, matrix, out in zip(
-            rows.split(groups), matrices, products.split(groups), strict=True
-        ):
-            torch.mm(group, matrix, out=out)
-        return products
-
-    @staticmethod
-    def backward(context: Any, *upstream: Any) -> tuple[torch.Tensor, torch.Tensor, None]:
-        rows, matrices = context.saved_tensors
-        grad_rows, grad_matrices = torch.empty_like(rows), torch.empty_like(matrices)
-        groups = (whole.split(context.groups) for whole in (rows, upstream[0], grad_rows))
-        for number, (group, grad_product, grad_group) in enumerate(zip(*groups, strict=True)):
-            torch.mm(grad_product, matrices[number].T, out=grad_group)
-            torch.mm(group.T, grad_product, out=grad_matrices[number])
-        return grad_rows, grad_matrices, None
-
-
-_grouped_matmul: Callable[..., torch.Tensor] = _GroupedMatmul.apply
+    return functional.embedding_bag(rows * size + offset, parts, starts, mode="sum")

@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional
 
 from dedup.models.base import Model, ModelConfig, NetworkConfig
-from dedup.models.published.blstm import ComparingLstm, ConcatenatingLstm
-from dedup.models.published.cnn import MultiInputCnn
+from dedup.models.published.blstm import AligningLstm, ComparingLstm, ConcatenatingLstm
+from dedup.models.published.cnn import AligningCnn, MultiInputCnn
 from dedup.models.published.network import (
     EncodedBatch,
     PairNetwork,
@@ -24,6 +24,8 @@ from dedup.text.tfidf import CorpusStats
 
 NETWORKS: dict[str, Callable[..., PairNetwork]] = {
     "multi-input-cnn": MultiInputCnn,
+    "aligning-cnn": AligningCnn,
+    "aligning-lstm": AligningLstm,
     "comparing-lstm": ComparingLstm,
     "concatenating-lstm": ConcatenatingLstm,
 }
@@ -38,9 +40,11 @@ class ScoreWeights(NamedTuple):
     network: float = 1
     words: float = 0
     bias: float = 0
+    cosine: float = 0  # last, as older folders lack it
 
     def logits(self, features: np.ndarray) -> np.ndarray:
-        return np.asarray(self.network * features[:, 0] + self.words * features[:, 1] + self.bias)
+        weights = np.array([self.network, self.words, self.cosine], np.float32)
+        return np.asarray(features @ weights + self.bias)
 
     def score(self, features: np.ndarray) -> np.ndarray:
         return torch.from_numpy(self.logits(features)).sigmoid().numpy()
@@ -111,8 +115,8 @@ class PublishedModel(Model):
 
     @torch.inference_mode()
     def pair_features(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Two columns: the network's logit for each pair, and its TF-IDF cosine."""
-        found = np.empty((len(first), 2), np.float32)
+        """For each pair: the network's logit, the TF-IDF cosine and the tower's cosine."""
+        found = np.empty((len(first), 3), np.float32)
         # Pairs of similar length share a batch, which is then cut to that length.
         lengths = (np.count_nonzero(side["words"], axis=1) for side in (first, second))
         longer = np.maximum(*lengths).clip(min=1)
@@ -120,8 +124,12 @@ class PublishedModel(Model):
         for batch in _batches(len(first)):
             rows = order[batch]
             one, other = (self._unpack(side[rows], longer[rows[-1]]) for side in (first, second))
-            cosines = tfidf_cosine(one.words, other.words, self.network.idf)
-            found[rows] = torch.stack([self.network.compare(one, other), cosines], 1).cpu().numpy()
+            columns = [
+                self.network.compare(one, other),
+                tfidf_cosine(one.words, other.words, self.network.idf),
+                (self.network.vectors(one.features) * self.network.vectors(other.features)).sum(1),
+            ]
+            found[rows] = torch.stack(columns, dim=1).cpu().numpy()
         return found
 
     def _unpack(self, records: np.ndarray, length: int | None = None) -> EncodedBatch:

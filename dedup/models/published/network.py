@@ -18,6 +18,8 @@ PAD = 0
 OTHER_LABEL = 1
 
 HASH_BUCKETS, HASHES_PER_WORD = 256, 8
+LEXICAL_FEATURES = 7
+TYPICAL_IDF = 10
 
 
 class Vocabulary(BaseModel):
@@ -89,6 +91,9 @@ class EncodedBatch(NamedTuple):
     words: torch.Tensor  # text, position
     features: torch.Tensor
 
+    def take(self, rows: torch.Tensor) -> "EncodedBatch":
+        return EncodedBatch(self.words[rows], self.features.index_select(0, rows))
+
 
 class PairNetwork(nn.Module, ABC):
     """A tower, `encode`, and a head, `compare`. `token_ids` come from `Vectorizer.transform`."""
@@ -159,6 +164,19 @@ def tfidf_cosine(one: torch.Tensor, other: torch.Tensor, idf: torch.Tensor) -> t
     mine, theirs = (functional.normalize(tfidf(words, idf)) for words in (one, other))
     same = one[:, :, None] == other[:, None, :]
     return (mine[:, :, None] * same * theirs[:, None, :]).sum((1, 2))
+
+
+def lexical_features(one: torch.Tensor, other: torch.Tensor, idf: torch.Tensor) -> torch.Tensor:
+    """A tower blurs rare words, and two questions often differ in nothing else."""
+    features = []
+    for words, counterpart in ((one, other), (other, one)):
+        weights = tfidf(words, idf)
+        unmatched = weights * is_unshared(words, counterpart)
+        share = unmatched.sum(1) / weights.sum(1).clamp(min=1)
+        amounts = torch.stack([unmatched.amax(1), unmatched.sum(1) / 2]) / TYPICAL_IDF
+        features.append(torch.cat([share[None], amounts.tanh()]).T)
+    cosine = tfidf_cosine(one, other, idf)
+    return torch.cat([cosine[:, None], torch.minimum(*features), torch.maximum(*features)], dim=1)
 
 
 def hashed_tfidf(words: torch.Tensor, idf: torch.Tensor) -> torch.Tensor:

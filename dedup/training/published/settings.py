@@ -1,4 +1,4 @@
-"""Each recipe's settings: the published ones, unless the config says otherwise."""
+"""Each recipe's settings: the published ones, our changes to them, and then the config's."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields, replace
@@ -8,20 +8,22 @@ from dedup.errors import InputError
 from dedup.models.base import NetworkConfig
 from dedup.text.tokenization import open_channel
 
+MIN_STEPS_PER_EPOCH = 500
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(ABC):
     """config.example.toml explains those that the config can change."""
 
-    as_published: bool = False
+    as_published: bool = True
     seed: int = 0
 
     epochs: int
     patience: int
     decay_after: int | None
-    batch_size: int = 64
+    batch_size: int | None = 64  # None leaves it to the number of pairs
     learning_rate: float = 1e-3
-    similarity_weight: float
+    similarity_weight: float = 0
     dropout: float = 0.1
 
     max_words: int
@@ -43,6 +45,10 @@ class Settings(ABC):
     def network(self, dimensions: int) -> NetworkConfig:
         """The network to build on word vectors of that size."""
 
+    def batch_size_for(self, pairs: int) -> int:
+        """Large batches are faster and have harder negatives, but few pairs need more steps."""
+        return self.batch_size or min(max(pairs // MIN_STEPS_PER_EPOCH, 64), 256)
+
     @property
     def drops_unknown_words(self) -> bool:
         return False
@@ -59,7 +65,7 @@ class LstmSettings(Settings):
         sizes |= {"units": self.units, "directions": self.directions}
         if self.as_published:
             return NetworkConfig(kind="concatenating-lstm", sizes=sizes | {"tied": self.tied})
-        return NetworkConfig(kind="comparing-lstm", sizes={**sizes, "dropout": self.dropout})
+        return NetworkConfig(kind="aligning-lstm", sizes={**sizes, "dropout": self.dropout})
 
     @property
     def drops_unknown_words(self) -> bool:
@@ -75,14 +81,15 @@ class CnnSettings(Settings):
     def network(self, dimensions: int) -> NetworkConfig:
         names = "tune_vectors", "windows", "filters", "chunks", "dropout"
         sizes = {"dimensions": dimensions} | {name: getattr(self, name) for name in names}
-        return NetworkConfig(kind="multi-input-cnn", sizes=sizes)
+        return NetworkConfig(
+            kind="multi-input-cnn" if self.as_published else "aligning-cnn", sizes=sizes
+        )
 
 
 MC_BLSTM = LstmSettings(
     epochs=10,
     patience=10,
     decay_after=None,
-    similarity_weight=0.3,
     max_words=20,
     min_count=2,
     spelling=False,
@@ -99,7 +106,6 @@ MULTI_INPUT_CNN = CnnSettings(
     epochs=20,
     patience=3,
     decay_after=2,
-    similarity_weight=0.3,
     max_words=40,
     min_count=1,
     spelling=True,
@@ -120,13 +126,24 @@ RECIPES: dict[str, Settings] = {
 }
 
 
+def _improved(settings: Settings) -> Settings:
+    """Our default. docs/published-models.md gives the reasons."""
+    if isinstance(settings, CnnSettings):
+        settings = replace(settings, windows=[1, 2, 3])
+    return replace(
+        settings,
+        as_published=False,
+        epochs=4,
+        decay_after=None,
+        batch_size=None,
+        learning_rate=2e-3,
+        similarity_weight=0.3,
+        max_words=40,
+    )
+
+
 def choose_settings(recipe: str, config: TrainConfig, as_published: bool) -> Settings:
-    settings = RECIPES[recipe]
-    if as_published:
-        is_lstm = isinstance(settings, LstmSettings)
-        settings = replace(
-            settings, as_published=True, similarity_weight=0, remove_stop_words=is_lstm
-        )
+    settings = RECIPES[recipe] if as_published else _improved(RECIPES[recipe])
     given = config.model_dump(include={f.name for f in fields(settings)}, exclude_none=True)
     if isinstance(settings, CnnSettings):
         given.pop("channels", None)

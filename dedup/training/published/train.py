@@ -18,32 +18,40 @@ from dedup.errors import InputError
 from dedup.evaluation import metrics
 from dedup.files import writing
 from dedup.models.published.model import PublishedConfig, PublishedModel, ScoreWeights
-from dedup.models.published.network import PairNetwork
+from dedup.models.published.network import EncodedBatch, PairNetwork
 from dedup.records import Text
 from dedup.scoring.calibration import fit_logistic
 from dedup.training.checkpoints import Checkpoints
 from dedup.training.data import fit_prior
-from dedup.training.hard_negatives import mine_hard_negatives
+from dedup.training.hard_negatives import duplicate_groups, mine_hard_negatives
 from dedup.training.losses import in_batch_negatives_loss
 from dedup.training.published.settings import Settings
 from dedup.training.published.vocabulary import embed, label_all, split_all
-from dedup.training.trainer import RowAdam, Trainer, autocast_dtype, scale_rates
+from dedup.training.trainer import RowAdam, Trainer, autocast_dtype, scale_rates, warmup_and_decay
 
 log = logging.getLogger(__name__)
 
 DECAY = 0.1  # of the learning rate, on a plateau
 EVAL_BATCH_SIZE = 512
+PAIRS_PER_HARD_NEGATIVE = 8
+HARD_NEGATIVE_WEIGHT = 0.1
 MAX_MINED_PAIRS, MAX_MINED_QUERIES, MINED_CANDIDATES = 10_000, 5_000, 4
 
 
 class PairExamples(NamedTuple):
     token_ids: torch.Tensor  # of the distinct texts
+    groups: torch.Tensor  # for each text, a number that its duplicates in training share
     pairs: torch.Tensor  # two rows of `token_ids`, then 1 for a duplicate or 0
 
     def batch(self, rows: torch.Tensor, device: torch.device) -> list[torch.Tensor]:
         one, other, labels = self.pairs[rows].T
         parts = self.token_ids[one].long(), self.token_ids[other].long(), labels.float()
         return [part.to(device) for part in parts]
+
+    def are_duplicates(self, rows: torch.Tensor, device: torch.device) -> torch.Tensor:
+        """A matrix over these pairs' first texts and then their second."""
+        groups = self.groups[self.pairs[rows, :2].T.flatten()].to(device)
+        return groups[:, None] == groups
 
 
 class Epoch(NamedTuple):
@@ -83,7 +91,8 @@ def train_published(
         model.vectorizer.transform_words(sentences, list(channels.values()))
     )
     row_of = {text: row for row, text in enumerate(embeddings.sentences)}
-    examples = [_examples(token_ids, row_of, part) for part in (train, dev)]
+    groups = torch.from_numpy(duplicate_groups(list(row_of), train))
+    examples = [PairExamples(token_ids, groups, _as_rows(part, row_of)) for part in (train, dev)]
     # A finished training can be taken further with more epochs or patience.
     identity = replace(settings, epochs=0, patience=0, vector_workers=0)
     data = token_ids, embeddings.vectors, *(part.pairs for part in examples)
@@ -112,17 +121,16 @@ def _fit_score_weights(model: PublishedModel, train: pd.DataFrame, dev: pd.DataF
     features, labels = model.pair_features(*records[pairs.T]), mined.labels(pairs)
     config = model.config
     positive = [(0, None)] * features.shape[1]
-    weights = fit_logistic(features, labels, np.array(config.reranking), bounds=positive)
+    weights = fit_logistic(features, labels, np.array([1.0, 0, 0, 0]), bounds=positive)
     if weights[:-1].any():  # or else every pair would score the same
-        config.reranking = ScoreWeights(*weights.round(4).tolist())
+        network, words, cosine, bias = weights.round(4).tolist()
+        config.reranking = ScoreWeights(network, words, bias, cosine)
     config.threshold = metrics.best_f1_threshold(config.reranking.score(features), labels)
 
 
-def _examples(token_ids: torch.Tensor, row_of: dict[str, int], pairs: pd.DataFrame) -> PairExamples:
+def _as_rows(pairs: pd.DataFrame, row_of: dict[str, int]) -> torch.Tensor:
     rows = pairs[["one", "other", "is_duplicate"]].itertuples(index=False)
-    return PairExamples(
-        token_ids, torch.tensor([(row_of[a], row_of[b], int(y)) for a, b, y in rows])
-    )
+    return torch.tensor([(row_of[a], row_of[b], int(y)) for a, b, y in rows])
 
 
 class PairTrainer(Trainer[tuple[torch.Tensor, int]]):
@@ -158,7 +166,7 @@ class PairTrainer(Trainer[tuple[torch.Tensor, int]]):
 
     def end_epoch(self, epochs: int) -> None:
         loss, seconds = self.progress.mean_loss, self.progress.seconds
-        rate = self.settings.learning_rate * rate_factor(self.curve, self.settings.decay_after)
+        rate = self.optimizers[0].param_groups[0]["lr"]
         self.curve.append(epoch := Epoch(self.epoch, rate, loss, *self._validate(), seconds))
         if best_epoch(self.curve) is epoch:
             # Without the frozen tables, which are large.
@@ -185,26 +193,55 @@ class PairTrainer(Trainer[tuple[torch.Tensor, int]]):
         self.network.train()
         rng = np.random.default_rng([self.settings.seed, epoch])
         order = torch.from_numpy(rng.permutation(len(self._train.pairs)))
-        batches = order.split(self.settings.batch_size)
+        batches = order.split(self.settings.batch_size_for(len(order)))
         return list(zip(batches, rng.integers(2**32, size=len(batches)).tolist(), strict=True))
 
-    def _schedule(self, _: float) -> None:
-        scale_rates(self.optimizers, rate_factor(self.curve, self.settings.decay_after))
+    def _schedule(self, done: float) -> None:
+        if self.settings.as_published or self.settings.decay_after:
+            scale_rates(self.optimizers, rate_factor(self.curve, self.settings.decay_after))
+        else:
+            scale_rates(self.optimizers, warmup_and_decay(done))
 
     def _loss(self, batch: tuple[torch.Tensor, int]) -> torch.Tensor:
         rows, seed = batch
         torch.manual_seed(seed)  # so that a resumed run draws the same dropout
         one, other, labels = self._train.batch(rows, self.device)
         first, second = self.network(one, other)
-        logits = self.network.compare(first, second)
-        loss = functional.binary_cross_entropy_with_logits(logits, labels)
-        if weight := self.settings.similarity_weight:
-            vectors = self.network.vectors(torch.cat([first.features, second.features]))
-            loss = loss + weight * in_batch_negatives_loss(vectors.float(), labels)
+        if self.settings.similarity_weight:
+            is_same = self._train.are_duplicates(rows, self.device)
+            loss = self._retrieval_loss(first, second, labels, is_same)
+        else:
+            logits = self.network.compare(first, second)
+            loss = functional.binary_cross_entropy_with_logits(logits, labels)
         loss = loss + self.network.penalty()
         if not loss.isfinite():
             raise InputError("The loss is no longer finite. Lower train.learning_rate.")
         return loss
+
+    def _retrieval_loss(
+        self, first: EncodedBatch, second: EncodedBatch, labels: torch.Tensor, is_same: torch.Tensor
+    ) -> torch.Tensor:
+        """The pairs' cross-entropy, with in-batch negatives for the tower and for the head.
+
+        Labelled pairs all look alike, so without these the head could score unrelated ones high.
+        """
+        texts = EncodedBatch(*map(torch.cat, zip(first, second, strict=True)))
+        vectors = self.network.vectors(texts.features)
+        cosines, count = (vectors @ vectors.T).float(), len(labels)
+        rows = torch.arange(count, device=self.device)
+        queries = rows[: count // PAIRS_PER_HARD_NEGATIVE]
+        is_known = is_same[queries] | is_same[queries + count]
+        nearest = cosines[queries].masked_fill(is_known, -2).argmax(1)
+        logits, mined = self.network.compare(
+            texts.take(torch.cat([rows, queries])), texts.take(torch.cat([rows + count, nearest]))
+        ).split([count, len(queries)])
+        # If the whole batch is one question's duplicates, it has no negative.
+        mined_loss = (functional.softplus(mined) * ~is_known.all(1)).sum() / max(len(queries), 1)
+        return (
+            functional.binary_cross_entropy_with_logits(logits, labels)
+            + HARD_NEGATIVE_WEIGHT * mined_loss
+            + self.settings.similarity_weight * in_batch_negatives_loss(cosines, is_same, labels)
+        )
 
     @torch.no_grad()
     def _validate(self) -> tuple[float, float, float]:
