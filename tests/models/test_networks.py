@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from dedup.models.device import padded_matmul
 from dedup.models.lstm import Channel, Lstm
 from dedup.models.published.cnn import PooledConvolutions, l2_normalize
 from dedup.models.tokens import PackedTokens
@@ -72,6 +73,14 @@ def test_the_convolutions_are_torchs(tokens, chunks):
     expected = torch.stack([torch.stack([pooled(t, *layer) for layer in layers]) for t in texts])
     weights = [*ours.parameters(), embedding.weight]
     assert_same_with_gradients(ours(embedding, tokens), l2_normalize(expected), weights)
+
+
+def test_a_padded_product_is_the_plain_one():
+    torch.manual_seed(0)
+    rows, matrix = torch.randn(130, 8), torch.randn(8, 3)
+    with torch.autocast("cpu", torch.bfloat16):
+        padded = padded_matmul(rows, matrix)
+    torch.testing.assert_close(padded, rows @ matrix, atol=0.1, rtol=0)
 
 
 def test_dropout_silences_its_share_of_the_responses():

@@ -15,6 +15,7 @@ from dedup.records import Text
 from dedup.text import tokenization
 from dedup.training import recipes
 from dedup.training.data import hold_out
+from dedup.training.losses import in_batch_negatives_loss
 from dedup.training.published.train import Epoch, PairTrainer, best_epoch, has_stalled, rate_factor
 from tests.support import configure, dedup, facts, read_csv, refusal, write_csv
 from tests.toy_forum import close, toy_forum
@@ -173,6 +174,14 @@ def test_the_job_score_leans_on_exact_words():
     asked, same, other = np.split(model.encode(list(map(Text, texts)), model.prior), 3)
     assert model.score(asked, same) > model.threshold > model.score(asked, other)
     assert model.classify(asked, same) == pytest.approx(model.classify(asked, other), abs=0.1)
+
+
+def test_a_known_duplicate_in_the_batch_is_no_negative():
+    # Two pairs, whose four texts are all alike.
+    cosines, labels = torch.ones(4, 4), torch.ones(2)
+    apart, joined = torch.eye(2, dtype=torch.bool).repeat(2, 2), torch.ones(4, 4, dtype=torch.bool)
+    assert in_batch_negatives_loss(cosines, apart, labels) == pytest.approx(np.log(3))
+    assert in_batch_negatives_loss(cosines, joined, labels) == 0
 
 
 def test_a_sketch_keeps_the_cosine_of_the_words():
