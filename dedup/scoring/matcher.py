@@ -108,7 +108,7 @@ class Matcher:
         def work(some: np.ndarray) -> Matches:
             find = self._corpus.search if self._uploaded else self._corpus.retrieve
             candidates = find(some, self._count)
-            return self._score(candidates, self._lists(candidates))
+            return self._score(candidates, self._lists(candidates, self._uploaded))
 
         return halve_on_oom(work, Matches.concatenate, rows)
 
@@ -119,14 +119,13 @@ class Matcher:
         """Score with the reranker's embeddings of `candidates.record_rows`."""
         return self._score(candidates, reranker.add_cosines(self._lists(candidates), embeddings))
 
-    def _lists(self, candidates: Candidates) -> CandidateLists:
+    def _lists(self, candidates: Candidates, uploaded: Posts | None = None) -> CandidateLists:
+        """The lists point into the candidates' records, or into the whole forum's, if uploaded."""
         rows, exists = candidates.rows, candidates.exists
         older = np.where(exists, candidates.older, rows[:, None])
         odds = self._stats.log_odds_at(rows[:, None] - older)
-        if not len(candidates.records):
-            return CandidateLists(
-                candidates.records, rows, older, exists, odds, None, self._uploaded
-            )
+        if uploaded:
+            return CandidateLists(candidates.records, rows, older, exists, odds, None, uploaded)
         questions, places = map(candidates.record_rows.searchsorted, (rows, older))
         return CandidateLists(candidates.records, questions, places, exists, odds)
 

@@ -1,6 +1,7 @@
 """The classifier's training examples: the job's own candidates, with their features."""
 
 import codecs
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -22,6 +23,8 @@ from dedup.text.tfidf import CorpusStats
 from dedup.training.contrasts import Antonyms
 from dedup.training.forums import LabelledForum
 from dedup.training.teacher import Teacher
+
+log = logging.getLogger(__name__)
 
 MIN_LINKS_FOR_VARIANTS = 250
 SMALL_SAMPLES, CIPHER_POSTS = 8, 2400
@@ -99,6 +102,7 @@ def mine(
     if forum.is_unlabelled:
         texts = texts[: costs.searchsorted(UNLABELLED_CHARACTERS)]
     elif costs[-1] > LABELLED_CHARACTERS:
+        log.info("%s is too long for the teacher: only the plain classifier reads it.", forum.name)
         return plain, None
     vectors = teacher.encode([as_passage(Post.of(text, stats).text) for text in texts])
     if variant.plain_texts is None:
