@@ -24,7 +24,8 @@ class Row(NamedTuple):
 
 
 GLOVE = {"vectors": "glove.txt"}
-APPENDIX = GLOVE | {"tied": False, "patience": 2}  # the thesis's code, where its text differs
+# The thesis's code, where its text differs.
+APPENDIX = GLOVE | {"tied": False, "remove_stop_words": False}
 SMALL = {"epochs": 2, "vector_epochs": 10}
 ROWS = {
     "cnn": Row("multi-input-cnn", "wang", GLOVE | {"epochs": 3}, runs_the_job=True),
@@ -61,6 +62,11 @@ def queue_ap(data: Path, model: Path) -> float:
         return Labels(source.parent).score_pairs(pd.read_csv(Path(folder, "pairs.csv")))["queue_ap"]
 
 
+def with_interval(accuracy: float, pairs: int) -> str:
+    """In percent, with the normal approximation's 95% interval."""
+    return f"{100 * accuracy:.2f} ± {196 * (accuracy * (1 - accuracy) / pairs) ** 0.5:.1f}"
+
+
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("work", type=absolute, help="a scratch folder")
@@ -82,7 +88,7 @@ def main() -> None:
         if not args.dev_only:
             test = args.work / "splits" / row.split / "test.csv"
             tested = dedup("evaluate", "--model", model, "--pairs", test, cwd=args.work)
-            cells.append(f"{100 * tested['accuracy']:.2f}")
+            cells.append(with_interval(tested["accuracy"], tested["pairs"]))
             cells.append(queue_ap(args.data, model) if row.runs_the_job else "")
         print_row(*cells)
 

@@ -92,6 +92,7 @@ MC_BLSTM = LstmSettings(
     decay_after=None,
     max_words=20,
     min_count=2,
+    remove_stop_words=True,
     spelling=False,
     channels=["tags"],
     vector_epochs=15,
@@ -139,6 +140,7 @@ def _improved(settings: Settings) -> Settings:
         learning_rate=2e-3,
         similarity_weight=0.3,
         max_words=40,
+        remove_stop_words=False,
     )
 
 
