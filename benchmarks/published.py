@@ -24,16 +24,16 @@ class Row(NamedTuple):
 
 
 GLOVE = {"vectors": "glove.txt"}
-# The thesis's code, where its text differs.
-APPENDIX = GLOVE | {"tied": False, "remove_stop_words": False}
+THESIS = GLOVE | {"remove_stop_words": False}  # as in its code; its text removes them
 SMALL = {"epochs": 2, "vector_epochs": 10}
 ROWS = {
     "cnn": Row("multi-input-cnn", "wang", GLOVE | {"epochs": 3}, runs_the_job=True),
-    "mc-blstm": Row("mc-blstm", "wang", GLOVE | {"epochs": 2}, runs_the_job=True),
+    "mc-blstm": Row("mc-blstm", "wang", GLOVE | {"epochs": 1}, runs_the_job=True),
     "cnn-published": Row("multi-input-cnn", "wang", {}, True),
-    "mc-blstm-published": Row("mc-blstm", "thesis", APPENDIX, True),
-    "blstm-published": Row("blstm", "thesis", APPENDIX, True),
-    "lstm-published": Row("lstm", "thesis", APPENDIX, True),
+    "mc-blstm-published": Row("mc-blstm", "thesis", THESIS, True),
+    "untied": Row("mc-blstm", "thesis", THESIS | {"tied": False, "epochs": 7}, True),
+    "blstm-published": Row("blstm", "thesis", THESIS, True),
+    "lstm-published": Row("lstm", "thesis", THESIS, True),
     "small-word2vec": Row("multi-input-cnn", "small", SMALL),
     "small-fasttext": Row("multi-input-cnn", "small", SMALL | {"vectors": "fasttext"}),
     "small-doc2vec": Row("multi-input-cnn", "small", SMALL | {"vectors": "doc2vec"}),
