@@ -72,9 +72,8 @@ def run_semhash(texts: pd.Series, encoder: str) -> pd.DataFrame:
     records = [{"id": str(key), "text": text} for key, text in texts.items()]
     model = StaticModel.from_pretrained(encoder)
     index = SemHash.from_records(records, columns=["text"], model=model)
-    pairs = []
-    for removed in index.self_deduplicate(threshold=SEMHASH_THRESHOLD).filtered:
-        pairs += [(removed.record["id"], kept["id"], score) for kept, score in removed.duplicates]
+    removed = index.self_deduplicate(threshold=SEMHASH_THRESHOLD).filtered
+    pairs = [(one.record["id"], one.duplicate_of["id"], one.score) for one in removed]
     return pd.DataFrame(pairs, columns=["question_id", "original_id", "score"])
 
 
