@@ -27,7 +27,7 @@ GLOVE = {"vectors": "glove.txt"}
 THESIS = GLOVE | {"remove_stop_words": False}  # as in its code; its text removes them
 SMALL = {"epochs": 2, "vector_epochs": 10}
 ROWS = {
-    "cnn": Row("multi-input-cnn", "wang", GLOVE | {"epochs": 3}, runs_the_job=True),
+    "cnn": Row("multi-input-cnn", "wang", GLOVE, runs_the_job=True),
     "mc-blstm": Row("mc-blstm", "wang", GLOVE | {"epochs": 1}, runs_the_job=True),
     "cnn-published": Row("multi-input-cnn", "wang", {}, True),
     "mc-blstm-published": Row("mc-blstm", "thesis", THESIS, True),

@@ -134,7 +134,7 @@ def _improved(settings: Settings) -> Settings:
     return replace(
         settings,
         as_published=False,
-        epochs=4,
+        epochs=3,
         decay_after=None,
         batch_size=None,
         learning_rate=2e-3,
