@@ -59,7 +59,7 @@ class Link(NamedTuple):
 
     @classmethod
     def between(cls, one: str, other: str) -> "Link":
-        return cls(min(one, other), max(one, other))
+        return cls(one, other) if one < other else cls(other, one)
 
 
 Verdicts = dict[Link, bool]  # True for a confirmed pair, False for a rejected one

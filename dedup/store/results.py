@@ -35,7 +35,15 @@ def publish_pairs(db: sa.Connection) -> None:
         lost = bulk.count(db, pairs, is_replaced, pairs.c.score >= stored.threshold)
         metadata.save(db, flagged=stored.flagged + gained - lost)
     db.execute(pairs.delete().where(is_replaced))
-    db.execute(pairs.insert().from_select(pairs.c.keys(), pending_pairs.select().where(is_ready)))
+    ready = pending_pairs.select().where(is_ready)
+    # Building an index is quicker than growing it. On a server it would lock readers out.
+    is_rebuilt = db.dialect.name == "sqlite" and db.scalar(sa.select(pairs).limit(1)) is None
+    (index,) = pairs.indexes
+    if is_rebuilt:
+        index.drop(db, checkfirst=True)
+    db.execute(pairs.insert().from_select(pairs.c.keys(), ready))
+    if is_rebuilt:
+        index.create(db)
     db.execute(pending_pairs.delete())
     features.forget_removed(db)
     db.execute(questions.delete().where(questions.c.state == State.REMOVED))
