@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+import torch
 from click.testing import CliRunner
 
 from dedup.cli import main
@@ -48,6 +49,7 @@ def load_shipped_models_once():
         return deepcopy(loaded(folder), {id(tokenizer): tokenizer})
 
     bundle._load = copied
+    torch.set_num_threads(1)  # a forked process would wait for ever on OpenMP's threads
     loaded(bundle.SHIPPED / "cnn")  # before any process is forked
 
 
