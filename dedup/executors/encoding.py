@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from math import ceil
 
 import numpy as np
 
+from dedup.batches import sliced
 from dedup.executors import Executor
+from dedup.executors.local import MAX_THREADS
 from dedup.models import Model
 from dedup.models.device import halve_on_oom
 from dedup.records import Text
@@ -13,6 +16,14 @@ from dedup.text.tfidf import CorpusStats
 
 MIN_TEXTS_FOR_PROCESSES = 100_000  # each process must first import torch
 BYTES_PER_TEXT = 100  # at the least
+
+
+def balanced_batches(rows: np.ndarray, max_size: int) -> list[np.ndarray]:
+    """Equal batches in whole rounds of the threads, so that none idles while another finishes."""
+    if len(rows) <= max_size:  # a single batch has all the cores
+        return sliced(rows, max_size)
+    rounds = ceil(len(rows) / (MAX_THREADS * max_size))
+    return np.array_split(rows, min(rounds * MAX_THREADS, len(rows)))
 
 
 def encode_batches(

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dedup.batches import progress, sliced
+from dedup.batches import progress
 from dedup.config import MatchConfig
 from dedup.executors import Executor
-from dedup.executors.encoding import encode_batches
+from dedup.executors.encoding import balanced_batches, encode_batches
 from dedup.models import Model
 from dedup.models.quantization import VALIDATION_TEXTS, is_worth_quantizing, quantize
 from dedup.question_index import QuestionIndex, is_among, keys_of, packed, unpacked
@@ -108,7 +108,7 @@ def _encode_rows(
     precision = "fp32"
     if config.shortcuts and is_worth_quantizing(model, len(rows)):
         precision = quantize(model, read(rows[:VALIDATION_TEXTS]), stats)
-    batches = sliced(rows, config.batch_size)
+    batches = balanced_batches(rows, config.batch_size)
     with model.precompute_tower(len(rows)), progress("Encoding", total=len(rows)) as bar:
         encoded = encode_batches(executor, model, stats, map(read, batches), len(rows))
         for records, batch in zip(encoded, batches, strict=True):

@@ -138,6 +138,23 @@ def test_threads_and_processes_give_the_pairs_of_one(new_database, monkeypatch):
     assert shared.pairs() == pytest.approx(alone.pairs(), abs=2e-3)
 
 
+@pytest.mark.parametrize(
+    ("count", "max_size", "sizes"),
+    [
+        (0, 8, []),
+        (8, 8, [8]),
+        (3, 1, [1, 1, 1]),
+        (10, 8, [3, 3, 2, 2]),
+        (32, 8, [8] * 4),
+        (33, 8, [5] + [4] * 7),
+    ],
+)
+def test_each_thread_gets_an_equal_share_of_the_texts(count, max_size, sizes):
+    batches = encoding.balanced_batches(np.arange(count), max_size)
+    assert [len(batch) for batch in batches] == sizes
+    assert [row for batch in batches for row in batch] == list(range(count))
+
+
 def test_texts_tokenized_in_other_processes_get_the_same_records(monkeypatch):
     model, batches = load_model("cnn", "cpu"), [TEXTS, TEXTS[::-1]]
     expected = np.concatenate([model.encode(batch, STATS) for batch in batches])
