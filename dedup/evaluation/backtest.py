@@ -9,7 +9,7 @@ from dedup.batches import progress
 from dedup.evaluation import metrics
 from dedup.evaluation.labels import Labels
 from dedup.executors import map_serially
-from dedup.executors.encoding import encode_batches
+from dedup.executors.encoding import balanced_batches, encode_batches
 from dedup.executors.local import LocalExecutor
 from dedup.models import Model
 from dedup.records import Text
@@ -48,8 +48,8 @@ class BacktestResult:
 
 
 def encode_all(model: Model, texts: Sequence[Text], stats: CorpusStats) -> np.ndarray:
-    starts = progress("Encoding", range(0, len(texts), BATCH_SIZE), unit="batches")
-    batches = (texts[start : start + BATCH_SIZE] for start in starts)
+    rows = progress("Encoding", balanced_batches(np.arange(len(texts)), BATCH_SIZE), unit="batches")
+    batches = (texts[some[0] : some[-1] + 1] for some in rows)
     return np.concatenate([*encode_batches(LocalExecutor(), model, stats, batches, len(texts))])
 
 
