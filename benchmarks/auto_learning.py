@@ -14,16 +14,17 @@ import pandas as pd
 from common import dedup, parser, print_header, print_row, questions
 from score import ENDS, Labels
 
-from dedup.clustering import connected_components, undecided
+from dedup.clustering.duplicates import connected_components, undecided
 from dedup.config import MatchConfig, Policy
 from dedup.evaluation.forum import load_forum
-from dedup.models import DEFAULT_MODEL, load_ranker
+from dedup.models.bundle import load_ranker
+from dedup.models.info import DEFAULT_MODEL
 from dedup.records import IDENTICAL, Link, Pair
 from dedup.retrieval.corpus import Corpus
 from dedup.scoring.features import text_alone
 from dedup.scoring.matcher import DECIMALS, Matcher
+from dedup.scoring.refit import RECENT_QUESTIONS, Examples, on_scale_of, refit
 from dedup.store import open_store, views
-from dedup.training.refit import RECENT_QUESTIONS, Examples, on_scale_of, refit
 
 LOOKAHEAD = 50  # times the pairs of a night: those above them may be decided already
 

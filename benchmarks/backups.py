@@ -19,7 +19,7 @@ import sqlalchemy as sa
 from common import DEDUP, parser, print_header, print_row, questions
 from measure import measure
 
-from dedup.database import Database
+from dedup.io.database import Database
 
 POSTS_IN_TOPIC = 10
 NAME = "dedup_backup_benchmark"

@@ -17,11 +17,11 @@ import torch
 from common import print_row, read_titles
 from random_minilm import save_random_minilm
 
-from dedup.batches import sliced
 from dedup.config import MatchConfig, Policy
 from dedup.executors.encoding import encode_batches
 from dedup.executors.local import LocalExecutor
-from dedup.models import load_model
+from dedup.io.batches import sliced
+from dedup.models.bundle import load_model
 from dedup.models.features import CANDIDATES
 from dedup.models.quantization import VALIDATION_TEXTS, quantize
 from dedup.records import Entry, Text

@@ -1,6 +1,6 @@
 """A model of all-MiniLM-L6-v2's shape with random weights, for machines without a network."""
 
-from dedup.models import load_model
+from dedup.models.bundle import load_model
 
 MINILM_SIZES = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
 

@@ -1,6 +1,7 @@
 """Finds duplicate questions in forum databases, dumps and DataFrames."""
 
-from dedup.api import Results, find_duplicates, open_store, run
+from dedup.api.functions import find_duplicates, open_store, run
+from dedup.api.results import Results
 from dedup.errors import DedupError, InputError, StoreBusyError
 from dedup.records import Summary
 

@@ -16,9 +16,10 @@ import torch
 from click.testing import CliRunner
 
 from dedup.cli import main
-from dedup.database import Database
 from dedup.errors import InputError
-from dedup.models import bundle, load_model
+from dedup.io.database import Database
+from dedup.models import bundle
+from dedup.models.bundle import load_model
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE_CLUSTERS = [{1, 15, 29}, {2, 11}, {3, 18}, {4, 25}, {5, 22}, {6, 27}, {13, 31}]

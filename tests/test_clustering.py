@@ -4,7 +4,7 @@ from random import Random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dedup.clustering import (
+from dedup.clustering.duplicates import (
     connected_components,
     contradictions,
     form_groups,

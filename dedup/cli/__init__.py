@@ -2,7 +2,7 @@
 
 import click
 
-from dedup.cli import job, review, training
+from dedup.cli import job, report, review, search, training
 from dedup.cli.shared import Commands
 
 
@@ -20,5 +20,5 @@ def main() -> None:
 
 for command in (job.init, job.run, job.status, job.drop, training.train, training.evaluate):
     main.add_command(command)
-for command in (review.export, review.import_, review.similar, review.report):
+for command in (review.export, review.import_, search.similar, report.report):
     main.add_command(command)

@@ -28,9 +28,9 @@ log = logging.getLogger(__name__)
 @click.option("--prefix", help="The table prefix, where one database holds several forums.")
 def init(call: Invocation, url: str, prefix: str | None) -> None:
     """Recognise the forum at URL, or in a backup file, and write a config for it."""
+    from dedup.cli.init_config import write_config
     from dedup.config import DEFAULT_FILE
-    from dedup.database import Database
-    from dedup.init_config import write_config
+    from dedup.io.database import Database
 
     path = call.config_file or Path(os.environ.get("DEDUP_CONFIG") or DEFAULT_FILE)
     survey, store = write_config(url, call.store, prefix, path)
@@ -93,7 +93,7 @@ def run(call: Invocation, full: bool, same_forum: bool, **flags: Any) -> None:
     and the threshold or precision until others are named. With review.folder in the config, it also
     imports the verdicts in that folder's sheets, and writes the next sheet there.
     """
-    from dedup.pipeline import run_job
+    from dedup.job.pipeline import run_job
 
     settings = call.settings(**flags)
     summary = run_job(settings, full=full, same_forum=same_forum)

@@ -8,13 +8,11 @@ from pathlib import Path
 
 import click
 
-from dedup.cli.shared import FILE, Invocation, command, counted
+from dedup.cli.shared import COUNT, FILE, Invocation, command, counted
 from dedup.errors import InputError
 from dedup.records import Kind, in_utc, now
 
 log = logging.getLogger(__name__)
-
-COUNT = click.IntRange(min=1)
 
 
 def _parse_since(_context: object, _option: object, text: str | None) -> datetime | None:
@@ -139,34 +137,3 @@ def import_(call: Invocation, file: Path) -> None:
         f"{imported.withdrawn:,} withdrawn, {imported.unchanged:,} known already; "
         f"{counted(imported.clusters, 'cluster')}.",
     )
-
-
-@command("similar")
-@click.argument("text", nargs=-1, required=True)
-@click.option("--limit", type=COUNT, default=10, metavar="N", help="How many.  [default: 10]")
-def similar(call: Invocation, text: tuple[str, ...], limit: int) -> None:
-    """Show the stored questions that are most like TEXT."""
-    from dedup.review.similar import find_similar
-    from dedup.store import open_store
-
-    settings = call.settings()
-    with open_store(settings.store_url) as store:
-        found = find_similar(store, " ".join(text), limit, settings)
-    width = max((len(post.id) for _, post in found), default=0)
-    lines = [f"{score:.3f}  {p.id:>{width}}  {p.title}  {p.url}".rstrip() for score, p in found]
-    lines = [line.replace("\n", " ") for line in lines]
-    matches = [{"score": score, **post._asdict()} for score, post in found]
-    call.answer({"matches": matches}, *lines or ["The store has no questions."])
-
-
-@command("report")
-@click.argument("out", type=FILE)
-@click.option("--limit", type=COUNT, default=50, metavar="N", help="Pairs shown.  [default: 50]")
-def report(call: Invocation, out: Path, limit: int) -> None:
-    """Write OUT, one HTML page with scores, clusters, runs and the top pairs."""
-    from dedup.review.report import write_report
-    from dedup.store import open_store
-
-    with open_store(call.settings().store_url) as store:
-        write_report(store, out, limit)
-    call.answer({"file": out}, f"Wrote {out}. Open it in a browser.")

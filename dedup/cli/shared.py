@@ -36,6 +36,7 @@ PASSWORD = re.compile(
 
 GC_THRESHOLD = 100_000  # new objects between two collections
 
+COUNT = click.IntRange(min=1)
 FILE = click.Path(dir_okay=False, path_type=Path)
 device_option = click.option(
     "--device",
@@ -94,7 +95,7 @@ class Invocation:
     def next_command(self, words: str, store_url: str | None = None) -> str:
         """A command line that reaches the same store."""
         from dedup.config import load_config
-        from dedup.database import Database
+        from dedup.io.database import Database
 
         flags = ["--config", str(self.config_file)] if self.config_file else []
         if store_url and load_config(self.config_file).store_url != store_url:

@@ -97,7 +97,7 @@ def train(
         )
     settings = call.settings(device=device, vectors=vectors)
 
-    from dedup.batches import logged_progress
+    from dedup.io.batches import logged_progress
     from dedup.training import recipes
 
     job = recipes.TrainingJob(recipe, out, pairs, texts, dev, as_published, forums, model)
@@ -116,7 +116,7 @@ def train(
 def _adapt(call: Invocation, out: Path, model: str | None, device: str | None) -> None:
     settings = call.settings(model=model, device=device)
 
-    from dedup.batches import logged_progress
+    from dedup.io.batches import logged_progress
     from dedup.training.adapt import adapt
 
     with logged_progress():
@@ -178,7 +178,8 @@ def evaluate(
         return
 
     from dedup.evaluation.pairs import evaluate_pairs
-    from dedup.models import DEFAULT_MODEL, load_model
+    from dedup.models.bundle import load_model
+    from dedup.models.info import DEFAULT_MODEL
 
     loaded = load_model(match.model or DEFAULT_MODEL, match.device)
     result = evaluate_pairs(loaded, pairs, threshold or loaded.classifying_threshold)

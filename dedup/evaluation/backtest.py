@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dedup.batches import progress
-from dedup.evaluation import metrics
 from dedup.evaluation.labels import Labels
 from dedup.executors import map_serially
 from dedup.executors.encoding import balanced_batches, encode_batches
 from dedup.executors.local import LocalExecutor
-from dedup.models import Model
+from dedup.io.batches import progress
+from dedup.models.base import Model
 from dedup.records import Text
+from dedup.scoring import metrics
 from dedup.scoring.matcher import NO_CANDIDATE, Matcher, Matches
 from dedup.text.tfidf import CorpusStats
 

@@ -12,14 +12,17 @@ from dedup.config import Config
 from dedup.errors import InputError
 from dedup.evaluation.backtest import encode_all, match_all, measure
 from dedup.evaluation.labels import Labels
-from dedup.models import DEFAULT_MODEL, Model, load_ranker
-from dedup.question_index import QuestionIndex, packed, unpacked
+from dedup.io.keys import packed, unpacked
+from dedup.job.ingest import load_index
+from dedup.job.stored import load_index_states, stored_records
+from dedup.models.base import Model
+from dedup.models.bundle import load_ranker
+from dedup.models.info import DEFAULT_MODEL
 from dedup.records import Snapshot, now
 from dedup.retrieval.corpus import Corpus, IndexFactory
+from dedup.retrieval.question_index import QuestionIndex
 from dedup.retrieval.vectors import EmbeddingCache
 from dedup.scoring.matcher import Matcher
-from dedup.stages.ingest import load_index
-from dedup.stages.stored import load_index_states, stored_records
 from dedup.store import Store, encodings, metadata, open_store, questions, verdicts, views
 from dedup.store.cache import Cache
 from dedup.store.verdicts import VerdictLog

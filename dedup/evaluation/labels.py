@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dedup.clustering import connected_components
+from dedup.clustering.duplicates import connected_components
 from dedup.records import Link, Verdicts
 from dedup.retrieval.corpus import link_rows
 from dedup.scoring.calibration import has_both_classes

@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dedup.batches import progress
 from dedup.errors import InputError
-from dedup.evaluation import metrics
-from dedup.files import Table, as_id
-from dedup.models import Model
+from dedup.io.batches import progress
+from dedup.io.files import MEANINGS, Table, as_id
+from dedup.models.base import Model
 from dedup.records import Text
-from dedup.review.sheet import MEANINGS
+from dedup.scoring import metrics
 from dedup.text.tfidf import CorpusStats
 
 TEXT_COLUMNS = [(f"{name}1", f"{name}2") for name in ("question", "text", "title", "sentence")]

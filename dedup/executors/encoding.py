@@ -6,10 +6,10 @@ from math import ceil
 
 import numpy as np
 
-from dedup.batches import sliced
 from dedup.executors import Executor
 from dedup.executors.local import MAX_THREADS
-from dedup.models import Model
+from dedup.io.batches import sliced
+from dedup.models.base import Model
 from dedup.models.device import halve_on_oom
 from dedup.records import Text
 from dedup.text.tfidf import CorpusStats

@@ -10,10 +10,10 @@ import safetensors.torch
 import torch
 
 from dedup.errors import InputError
-from dedup.model_info import DEFAULT_MODEL, MANIFEST, PRIOR, SHIPPED, TRANSFORMER_FILES, WEIGHTS
 from dedup.models.base import Model
 from dedup.models.device import choose_device
 from dedup.models.distilled import DistilledModel
+from dedup.models.info import DEFAULT_MODEL, MANIFEST, PRIOR, SHIPPED, TRANSFORMER_FILES, WEIGHTS
 from dedup.models.legacy import LegacyModel, LegacyTransformerModel
 from dedup.models.published.model import PublishedModel
 from dedup.models.transformer import Reranker, TransformerModel

@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 from torch import nn
 from torch.nn import functional
 
-from dedup.batches import sliced
+from dedup.io.batches import sliced
 from dedup.models.base import Model, ModelConfig, NetworkConfig
 from dedup.models.device import to_device
 from dedup.models.distilled import TOKENIZER

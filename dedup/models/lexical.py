@@ -12,7 +12,7 @@ from zlib import crc32
 import numpy as np
 import safetensors.numpy
 
-from dedup.batches import sliced
+from dedup.io.batches import sliced
 from dedup.records import Text
 from dedup.text.boilerplate import bare_title, without_boilerplate
 from dedup.text.logs import MAX_ERRORS, error_key, split_sections

@@ -10,13 +10,14 @@ import numpy as np
 import torch
 
 from dedup.config import Policy
-from dedup.models import Model
-from dedup.question_index import NO_DATE, QuestionIndex, is_among, keys_of
+from dedup.io.keys import is_among, keys_of
+from dedup.models.base import Model
 from dedup.records import Entry, Link
 from dedup.retrieval.candidates import NO_ROW, Candidates, nearest_older, similarity_to_arrivals
 from dedup.retrieval.flat import FlatIndex, Index
 from dedup.retrieval.gpu import GpuIndex
 from dedup.retrieval.ivfpq import SHORTLIST_FACTOR, IvfPqIndex
+from dedup.retrieval.question_index import NO_DATE, QuestionIndex
 from dedup.retrieval.vectors import EmbeddingCache, LazyVectors, Vectors
 
 log = logging.getLogger(__name__)

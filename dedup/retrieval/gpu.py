@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from dedup.batches import sliced
+from dedup.io.batches import sliced
 from dedup.models.device import to_device, to_host
 from dedup.retrieval.flat import faiss
 from dedup.retrieval.vectors import Vectors, with_width

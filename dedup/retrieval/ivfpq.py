@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dedup.batches import sliced
+from dedup.io.batches import sliced
 from dedup.retrieval.flat import FlatIndex, faiss
 from dedup.retrieval.vectors import QuantizedVectors, Vectors, top_k, with_width
 

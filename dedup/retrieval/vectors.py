@@ -7,8 +7,8 @@ from typing import Protocol, Self
 import numpy as np
 import torch
 
-from dedup.batches import sliced
-from dedup.models import Model
+from dedup.io.batches import sliced
+from dedup.models.base import Model
 
 MAX_PARTIAL_SHARE = 0.25  # of the forum; beyond this, it is faster to load every record
 ABSENT = -1

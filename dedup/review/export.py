@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from dedup.errors import InputError
-from dedup.files import writing
+from dedup.io.files import VERDICT_WORDS, writing
 from dedup.records import Link
 from dedup.review import page, workbook
 from dedup.review.overwrite import STDOUT, replacing
 from dedup.review.selection import PAIR_COLUMNS, ListedPair, Selection, describe_pairs, select_pairs
-from dedup.review.sheet import VERDICT_WORDS, as_text, pair_key
+from dedup.review.sheet import as_text, pair_key
 from dedup.store import Store, verdicts, views
 from dedup.store.verdicts import VerdictLog
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from dedup.clustering import contradictions
+from dedup.clustering.duplicates import contradictions
+from dedup.clustering.stored import update_clusters
 from dedup.errors import InputError
 from dedup.records import Link, now
 from dedup.review.sheet import Sheet, read_sheet, sheet_key
-from dedup.stages.publish import update_clusters
 from dedup.store import Store, metadata, questions, verdicts
 from dedup.store.verdicts import VerdictLog
 

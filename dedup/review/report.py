@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import jinja2
 import sqlalchemy as sa
 
-from dedup.files import writing
+from dedup.clustering.stored import queue, queue_length
+from dedup.io.files import writing
 from dedup.records import now
 from dedup.review.overwrite import STDOUT, replacing
 from dedup.store import Store, metadata, questions, verdicts, views
@@ -29,7 +30,7 @@ def overview(db: sa.Connection, log: VerdictLog) -> dict[str, Any]:
         "model": stored.model,
         "threshold": stored.threshold,
         "questions": questions.count(db),
-        "flagged": views.queue_length(db, verdicts.binding(db, log), stored.threshold),
+        "flagged": queue_length(db, verdicts.binding(db, log), stored.threshold),
         "clusters": views.cluster_sizes(db).total(),
         "confirmed": given[True],
         "rejected": given[False],
@@ -49,7 +50,7 @@ def write_report(store: Store, out: Path, limit: int) -> None:
     with store.reading() as db:
         log = verdicts.load(db)
         facts = overview(db, log)
-        top = views.queue(db, verdicts.binding(db, log), facts["threshold"])[:limit]
+        top = queue(db, verdicts.binding(db, log), facts["threshold"])[:limit]
         posts = views.posts(db, (end for pair in top for end in pair[:2]))
         scores, sizes = views.best_scores(db), views.cluster_sizes(db)
         evaluation = metadata.load(db).evaluation

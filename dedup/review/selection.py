@@ -7,9 +7,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from dedup.batches import batched
-from dedup.clustering import undecided
+from dedup.clustering.duplicates import undecided
 from dedup.errors import InputError
+from dedup.io.batches import batched
 from dedup.records import Kind, Link, Pair
 from dedup.review.sheet import pair_key
 from dedup.store import Store, metadata, verdicts, views

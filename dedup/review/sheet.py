@@ -12,22 +12,15 @@ from urllib.parse import quote, unquote
 from xxhash import xxh3_128_hexdigest
 
 from dedup.errors import InputError
-from dedup.files import ROUNDED, Table, as_id, column_key
+from dedup.io.files import MEANINGS, ROUNDED, Table, as_id, column_key
+from dedup.io.streams import plain_name
 from dedup.records import ID_LENGTH, Link, in_utc
 from dedup.review.workbook import is_workbook, read_workbook
-from dedup.streams import plain_name
 
 FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n\0]")
 INTEGER = re.compile(r"-\d+")
 PAIR_KEY = re.compile(r"[pP]([A-Za-z0-9%.~-]+)_([A-Za-z0-9%.~-]+)")
 
-# Spreadsheets write TRUE and FALSE in their user's language.
-VERDICT_WORDS = {
-    True: "yes y true t 1 duplicate wahr vrai verdadero vero verdadeiro waar".split(),  # noqa: SIM905
-    False: "no n false f 0 falsch faux falso onwaar".split(),  # noqa: SIM905
-    None: ["undo"],
-}
-MEANINGS = {word: meaning for meaning, words in VERDICT_WORDS.items() for word in words}
 COLUMNS = ("pair", "verdict", "questionid", "duplicateid", "originalid", "origin")
 EXPECTED = "the columns pair and verdict, or duplicate_id and original_id"
 UNREVIEWED = {"source", "closure"}  # origins, in saved verdicts

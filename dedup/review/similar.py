@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from dedup.batches import sliced
 from dedup.config import Config
 from dedup.errors import InputError
-from dedup.models import DEFAULT_MODEL, Model, load_ranker
-from dedup.models.base import CandidateLists
-from dedup.question_index import QuestionIndex, is_among, keys_of
+from dedup.io.batches import sliced
+from dedup.io.keys import is_among, keys_of
+from dedup.job.stored import load_index_states
+from dedup.models.base import CandidateLists, Model
+from dedup.models.bundle import load_ranker
+from dedup.models.info import DEFAULT_MODEL
 from dedup.records import Question
 from dedup.retrieval.ivfpq import search_saved
+from dedup.retrieval.question_index import QuestionIndex
 from dedup.scoring.calibration import sigmoid
-from dedup.stages.stored import load_index_states
 from dedup.store import Store, encodings, metadata, questions, views
 from dedup.store.cache import QUESTION_INDEX, Cache
 from dedup.text.markup import clean

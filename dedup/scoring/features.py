@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dedup.models import Model
-from dedup.models.base import Adaptation
-from dedup.question_index import QuestionIndex
+from dedup.models.base import Adaptation, Model
 from dedup.retrieval.candidates import Candidates
+from dedup.retrieval.question_index import QuestionIndex
 from dedup.scoring.calibration import Calibration
 
 # These names are the keys of the weights in model.json.

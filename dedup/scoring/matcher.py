@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 import torch
 
-from dedup.batches import sliced
 from dedup.config import MatchConfig
+from dedup.io.batches import sliced
 from dedup.models.base import Adaptation, CandidateLists
 from dedup.models.device import halve_on_oom
 from dedup.models.features import RERANKED_CANDIDATES, Posts

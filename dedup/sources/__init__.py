@@ -4,12 +4,12 @@ from pathlib import Path
 
 from dedup.config import SourceConfig, is_database
 from dedup.errors import InputError
+from dedup.io.streams import InputFile, plain_name
 from dedup.sources.backups import BackupSource, is_backup
 from dedup.sources.base import Source
 from dedup.sources.files import FileSource
 from dedup.sources.sql import SqlSource
 from dedup.sources.stackexchange import StackExchangeDump
-from dedup.streams import InputFile, plain_name
 
 __all__ = ["Source", "open_source"]
 

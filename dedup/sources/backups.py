@@ -18,13 +18,13 @@ import sqlalchemy as sa
 
 from dedup.config import SourceConfig, is_database
 from dedup.errors import DedupError, InputError
+from dedup.io.streams import InputFile, plain_name
 from dedup.sources.base import located
 from dedup.sources.connection import ForumDatabase, TableSpec
 from dedup.sources.recognise import NoForumError, recognise
 from dedup.sources.rows import as_text, find_columns
 from dedup.sources.sql import BACKUP, TableSource, main_table
 from dedup.sources.sqldump import DEFAULT_SCHEMA, TOOL_MESSAGE, DumpedTable, SqlDump, cut_short
-from dedup.streams import InputFile, plain_name
 
 HEAD = 4096  # bytes that say what a file is
 SQL_START = re.compile(

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from dedup.database import AnyRow, AnySelect, Database
 from dedup.errors import InputError
+from dedup.io.database import AnyRow, AnySelect, Database
 from dedup.sources.rows import as_text
 
 READ_ONLY = {

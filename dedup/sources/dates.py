@@ -8,7 +8,7 @@ from datetime import date, datetime, timedelta
 
 from dateutil import parser
 
-from dedup.files import NO_VALUE
+from dedup.io.files import NO_VALUE
 from dedup.records import in_utc
 
 NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 from dedup.config import Columns, SourceConfig
-from dedup.files import column_key
+from dedup.io.files import column_key
 
 
 class Export(NamedTuple):

@@ -11,7 +11,8 @@ from typing import Any
 
 from dedup.config import SourceConfig
 from dedup.errors import InputError
-from dedup.files import Record, Table, as_id, column_key
+from dedup.io.files import Record, Table, as_id, column_key
+from dedup.io.streams import POST_LIMIT, InputFile, TextFile, check_expansion, plain_name
 from dedup.sources.base import Questions, Source, located
 from dedup.sources.exports import find_export, with_export_columns
 from dedup.sources.row_filter import RowHashFilter
@@ -24,7 +25,6 @@ from dedup.sources.rows import (
     to_questions,
     warn_once,
 )
-from dedup.streams import POST_LIMIT, InputFile, TextFile, check_expansion, plain_name
 
 NULL = "\\N"  # in the text exports of PostgreSQL and MySQL
 PARQUET_SIGNATURE = b"PAR1"

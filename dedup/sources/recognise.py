@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dedup.errors import InputError
-from dedup.files import column_key
+from dedup.io.files import column_key
 from dedup.sources.connection import ForumDatabase
 from dedup.sources.presets import PRESETS
 from dedup.sources.presets.base import Preset

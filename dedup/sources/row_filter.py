@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from dedup.batches import batched
+from dedup.io.batches import batched
 
 Row = TypeVar("Row")
 

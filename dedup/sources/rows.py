@@ -11,12 +11,12 @@ from urllib.parse import quote
 
 from dedup.config import SourceConfig
 from dedup.errors import InputError
-from dedup.files import NO_VALUE, ROUNDED, as_id, column_key
+from dedup.io.files import NO_VALUE, ROUNDED, as_id, column_key
+from dedup.io.streams import POST_LIMIT, detect_encoding, too_long
 from dedup.records import ID_LENGTH, Markup, Question
 from dedup.sources.base import Questions
 from dedup.sources.dates import DateReader
 from dedup.sources.row_filter import RowHashFilter
-from dedup.streams import POST_LIMIT, detect_encoding, too_long
 
 Row = Mapping[str, Any]  # by our own field names
 PlacedRows = Iterator[tuple[str, Row]]  # each with words that say where it is

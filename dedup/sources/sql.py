@@ -11,8 +11,8 @@ from uuid import UUID
 import sqlalchemy as sa
 
 from dedup.config import SourceConfig
-from dedup.database import AnySelect, Database
 from dedup.errors import InputError
+from dedup.io.database import AnySelect, Database
 from dedup.records import Link
 from dedup.sources.base import Questions, Source
 from dedup.sources.connection import ROWS_AT_ONCE, ForumDatabase, read_only

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, BinaryIO, Literal, NamedTuple
 
-from dedup.batches import progress
 from dedup.errors import InputError
+from dedup.io.batches import progress
 from dedup.sources.rows import as_text
 
 ColumnType = Literal["INTEGER", "NUMERIC", "BOOLEAN", "BLOB", "TEXT"]

@@ -12,11 +12,11 @@ from xml.parsers import expat
 
 from dedup.config import SourceConfig
 from dedup.errors import InputError
+from dedup.io.streams import POST_LIMIT, InputFile, check_expansion, plain_name, too_long
 from dedup.records import Link
 from dedup.sources.base import Questions, Source, located
 from dedup.sources.row_filter import RowHashFilter
 from dedup.sources.rows import PlacedRows, to_questions
-from dedup.streams import POST_LIMIT, InputFile, check_expansion, plain_name, too_long
 
 if TYPE_CHECKING:
     import py7zr

@@ -8,8 +8,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from dedup.batches import batched
-from dedup.database import AnyRow, AnySelect
+from dedup.io.batches import batched
+from dedup.io.database import AnyRow, AnySelect
 from dedup.store import schema
 
 KEYS_PER_BATCH = 900  # older SQLite builds bind 999 values

@@ -13,8 +13,8 @@ from pathlib import Path
 import filelock
 import sqlalchemy as sa
 
-from dedup.database import Database
 from dedup.errors import DedupError, InputError, StoreBusyError
+from dedup.io.database import Database
 from dedup.store import metadata, placement, schema, verdicts
 from dedup.store.metadata import Metadata
 from dedup.store.placement import Placement

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import sqlalchemy as sa
 
-from dedup.batches import batched
 from dedup.errors import DedupError
-from dedup.question_index import keys_of, packed, unpacked
+from dedup.io.batches import batched
+from dedup.io.keys import keys_of, packed, unpacked
 from dedup.store import bulk
 from dedup.store.schema import State, corpus_stats, encodings, questions, reranker_embeddings
 

@@ -27,7 +27,7 @@ class Metadata:
     matcher: dict[str, Any] | None = None  # the settings behind the pairs
     reranker: dict[str, Any] | None = None  # its name, its fingerprint, and its first date
     learned: dict[str, Any] | None = None  # [learn] auto's weights, and the model that they are for
-    inference: dict[str, Any] | None = None  # see stages/idle.py; None while a run redoes it
+    inference: dict[str, Any] | None = None  # see job/idle.py; None while a run redoes it
     full: Literal["asked", "renewed"] | None = None  # how far an unfinished --full has come
     cached: dict[str, str] | None = None  # the checksum of each file in the cache
     written: dict[str, bool] | None = None  # exported files' digests, and whether --new made each

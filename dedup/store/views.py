@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from dedup.clustering import undecided
-from dedup.records import Cluster, Entry, Link, Pair, Snapshot, Verdicts, age_order
+from dedup.records import Cluster, Entry, Link, Pair, Snapshot, age_order
 from dedup.store import bulk, metadata, results, verdicts
 from dedup.store.questions import UNPUBLISHED, oldest_first, texts
 from dedup.store.questions import ids as ids_in_state
@@ -66,7 +65,7 @@ def has_authors(db: sa.Connection) -> bool:
     return db.scalar(query) is not None
 
 
-def _removed(db: sa.Connection) -> set[str]:
+def removed_ids(db: sa.Connection) -> set[str]:
     return set(ids_in_state(db, State.REMOVED))
 
 
@@ -79,7 +78,7 @@ def ranked_pairs(db: sa.Connection, min_score: float, since: datetime | None = N
         query = query.where(
             pairs.c.question_id.in_(sa.select(questions.c.id).where(asked >= since))
         )
-    removed = _removed(db)
+    removed = removed_ids(db)
     found = (Pair(*row) for row in bulk.stream(db, query) if removed.isdisjoint(row[:2]))
     return sorted(found, key=lambda pair: (-pair.score, len(pair.question_id), pair))
 
@@ -87,24 +86,11 @@ def ranked_pairs(db: sa.Connection, min_score: float, since: datetime | None = N
 def dated(db: sa.Connection, links: Set[Link], since: datetime | None) -> list[tuple[str, str]]:
     """Each link as its newer question and its older one, if the newer was asked since then."""
     query = sa.select(questions.c.id, questions.c.created_at, asked.label("asked"))
-    links = set(filter(_removed(db).isdisjoint, links))
+    links = set(filter(removed_ids(db).isdisjoint, links))
     ends = {end for link in links for end in link}
     rows = {row.id: row for row in bulk.select(db, query, questions.c.id, ends)}
     ordered = (sorted(link, key=lambda end: age_order(end, rows[end].created_at)) for link in links)
     return sorted((new, old) for old, new in ordered if not since or rows[new].asked >= since)
-
-
-def queue(db: sa.Connection, binding: Verdicts, threshold: float) -> list[Pair]:
-    """The flagged pairs that await a verdict."""
-    return undecided(ranked_pairs(db, threshold), binding)
-
-
-def queue_length(db: sa.Connection, binding: Verdicts, threshold: float) -> int:
-    """Reads only the pairs that a verdict may have settled."""
-    if _removed(db):
-        return len(queue(db, binding, threshold))
-    judged = set(results.flagged(db, threshold, {end for link in binding for end in link}))
-    return results.count_flagged(db, threshold) - len(judged) + len(undecided(judged, binding))
 
 
 def pairs_of(db: sa.Connection, ids: Iterable[str]) -> list[tuple[Pair, datetime | None]]:
@@ -129,7 +115,7 @@ def best_scores(db: sa.Connection) -> list[float]:
 
 def ranked_clusters(db: sa.Connection) -> list[Cluster]:
     """The largest first."""
-    removed, found = _removed(db), []
+    removed, found = removed_ids(db), []
     for cluster in results.load_clusters(db).values():
         members = {key: score for key, score in cluster.members.items() if key not in removed}
         if len(members) > 1:
@@ -142,7 +128,7 @@ def ranked_clusters(db: sa.Connection) -> list[Cluster]:
 
 
 def cluster_sizes(db: sa.Connection) -> Counter[int]:
-    if _removed(db):
+    if removed_ids(db):
         return Counter(len(cluster.members) for cluster in ranked_clusters(db))
     return Counter(db.scalars(sa.select(clusters.c.size)))
 

@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 import Stemmer
 
-from dedup.batches import Item, batched
+from dedup.io.batches import Item, batched
 from dedup.records import Text
 from dedup.text.boilerplate import common_phrases, without_boilerplate
 from dedup.text.word_cache import WordCache

@@ -16,12 +16,13 @@ from dedup.errors import InputError
 from dedup.evaluation.backtest import encode_all
 from dedup.evaluation.forum import load_forum
 from dedup.evaluation.labels import Labels
-from dedup.models import DEFAULT_MODEL, Model, load_ranker
-from dedup.models.base import Adaptation
-from dedup.models.bundle import check_output_folder, save_model
+from dedup.models.base import Adaptation, Model
+from dedup.models.bundle import check_output_folder, load_ranker, save_model
+from dedup.models.info import DEFAULT_MODEL
 from dedup.records import Snapshot
 from dedup.scoring.calibration import calibrate, sigmoid
 from dedup.scoring.features import FEATURES, text_alone
+from dedup.scoring.linear import fit_linear
 from dedup.scoring.matcher import Matches
 from dedup.store import open_store
 from dedup.text.tfidf import CorpusStats
@@ -35,7 +36,6 @@ from dedup.training.finetune import (
     finetune_on_text,
     student_of,
 )
-from dedup.training.linear import fit_linear
 from dedup.training.teacher import Teacher
 from dedup.training.validation import MIN_CONFIRMED, Validator, Version, calibrate_adaptation
 

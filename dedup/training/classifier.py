@@ -16,7 +16,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dedup.batches import progress
+from dedup.io.batches import progress
 from dedup.models.base import NetworkConfig
 from dedup.models.classifier import PairClassifier
 from dedup.models.distilled import DistilledConfig, DistilledModel

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from dedup.clustering import connected_components
+from dedup.clustering.duplicates import connected_components
 from dedup.errors import InputError
-from dedup.files import Table
+from dedup.io.files import Table
 from dedup.text.tfidf import CorpusStats
 
 DEV_SHARE, MAX_DEV_PAIRS = 0.1, 10_000

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from dedup.evaluation.backtest import encode_all
 from dedup.evaluation.labels import Labels
-from dedup.models import Model
+from dedup.models.base import Model
 from dedup.models.encoder import PostBatch, PostOutput, run_tower, to_int8
 from dedup.models.lexical import Post
 from dedup.models.towers import Tower

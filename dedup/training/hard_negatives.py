@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from dedup.clustering import connected_components
+from dedup.clustering.duplicates import connected_components
 
 QUERIES_PER_BATCH = 1024
 

@@ -11,8 +11,7 @@ import torch
 from dedup.config import TrainConfig
 from dedup.errors import InputError
 from dedup.evaluation.pairs import read_pairs, require_both_classes
-from dedup.models import load_model
-from dedup.models.bundle import check_output_folder, save_model
+from dedup.models.bundle import check_output_folder, load_model, save_model
 from dedup.models.device import choose_device
 from dedup.models.distilled import DistilledModel
 from dedup.training.checkpoints import Checkpoints

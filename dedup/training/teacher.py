@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dedup.batches import progress
+from dedup.io.batches import progress
 from dedup.models.transformer import SentenceEncoder, default_prefix
 
 SHARD_SIZE = 8192

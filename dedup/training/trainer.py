@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.optim import AdamW, Optimizer, SparseAdam
 
-from dedup.batches import progress
+from dedup.io.batches import progress
 from dedup.training.checkpoints import load_checkpoint, save_checkpoint
 
 log = logging.getLogger(__name__)

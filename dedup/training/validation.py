@@ -9,17 +9,16 @@ import numpy as np
 from dedup.config import Config
 from dedup.evaluation.backtest import match_all, queue_ranking, scores_of
 from dedup.evaluation.labels import Labels
-from dedup.evaluation.metrics import Ranking, gain_interval
-from dedup.models import Model
-from dedup.models.base import Adaptation
+from dedup.models.base import Adaptation, Model
 from dedup.records import IDENTICAL, Snapshot
 from dedup.retrieval.corpus import Corpus
 from dedup.scoring.calibration import Calibration, calibrate, has_both_classes, logit, sigmoid
 from dedup.scoring.features import rescaled
 from dedup.scoring.matcher import NO_CANDIDATE, Matcher, Matches
+from dedup.scoring.metrics import Ranking, gain_interval
+from dedup.scoring.refit import QUEUE_SHARES
 from dedup.text.tfidf import CorpusStats
 from dedup.training.finetune import Comparison
-from dedup.training.refit import QUEUE_SHARES
 
 MIN_CONFIRMED = 30  # confirmed pairs
 VALIDATION_SHARE = 0.2

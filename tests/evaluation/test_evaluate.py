@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dedup.evaluation import metrics
+from dedup.scoring import metrics
 from dedup.scoring.calibration import fit_logistic
 from tests.support import dedup, facts, refusal, write_csv
 

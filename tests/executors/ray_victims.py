@@ -9,7 +9,7 @@ import ray
 
 from dedup.cli import main
 from dedup.executors import ray as executor
-from tests.pipeline.victim import pretend_large
+from tests.job.victim import pretend_large
 
 stages, spread = count(), executor._map
 

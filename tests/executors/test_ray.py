@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.executors import ray_nodes
-from tests.pipeline.victim import pretend_large
+from tests.job.victim import pretend_large
 from tests.support import ROOT, configure, refusal
 from tests.toy_forum import toy_forum
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from dedup.models import load_model
 from dedup.models.base import CandidateLists
+from dedup.models.bundle import load_model
 from dedup.records import Text
 from dedup.text.tfidf import CorpusStats
 from tests.models.test_model import STATS, TEXTS

@@ -8,12 +8,12 @@ import pytest
 import torch
 
 from benchmarks.random_minilm import save_random_minilm
-from dedup.batches import sliced
 from dedup.config import MatchConfig, Policy
 from dedup.executors import encoding, local
 from dedup.executors.local import LocalExecutor
-from dedup.models import load_model
+from dedup.io.batches import sliced
 from dedup.models.base import CandidateLists
+from dedup.models.bundle import load_model
 from dedup.models.device import halve_on_oom
 from dedup.models.quantization import quantize
 from dedup.models.transformer import SentenceEncoder

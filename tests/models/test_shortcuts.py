@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from dedup.errors import DedupError
 from dedup.executors import encoding, local
 from dedup.executors.local import LocalExecutor
-from dedup.models import encoder, load_model, quantization
+from dedup.models import encoder, quantization
+from dedup.models.bundle import load_model
 from dedup.models.distilled import DistilledModel
 from dedup.models.tokens import CHARACTERS_PER_TOKEN, PackedTokens
 from dedup.text import boilerplate, tfidf, word_cache

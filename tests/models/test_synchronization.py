@@ -9,8 +9,9 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from dedup.models import encoder, load_model
+from dedup.models import encoder
 from dedup.models.base import CandidateLists
+from dedup.models.bundle import load_model
 from dedup.models.towers import BlstmTower
 from dedup.records import Text
 from dedup.retrieval import gpu

@@ -8,8 +8,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from dedup.models import load_model, quantization
-from dedup.models.bundle import TRANSFORMERS, save_model
+from dedup.models import quantization
+from dedup.models.bundle import TRANSFORMERS, load_model, save_model
 from dedup.models.transformer import SentenceEncoder, batches_by_length, default_prefix
 from dedup.records import Text
 from tests.support import EXAMPLE_CLUSTERS, Forum, facts, fetched, refusal

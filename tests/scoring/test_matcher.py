@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from dedup.config import MatchConfig, Policy
-from dedup.models import load_model
+from dedup.models.bundle import load_model
 from dedup.records import Entry, Text
 from dedup.retrieval import gpu
 from dedup.retrieval.candidates import nearest_older

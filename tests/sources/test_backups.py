@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from dedup.config import SourceConfig
-from dedup.database import Database
 from dedup.errors import InputError
+from dedup.io.database import Database
 from dedup.sources import open_source, sqldump
 from dedup.sources.connection import read_only
 from dedup.sources.recognise import recognise

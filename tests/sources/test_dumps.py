@@ -8,9 +8,9 @@ import pandas as pd
 import py7zr
 import pytest
 
-from dedup import streams
 from dedup.config import SourceConfig
 from dedup.errors import InputError
+from dedup.io import streams
 from dedup.records import Question
 from dedup.sources import open_source
 from tests.support import Site, dedup, facts, refusal, write_csv

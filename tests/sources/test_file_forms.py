@@ -13,10 +13,10 @@ import py7zr
 import pytest
 from xopen import xopen
 
-from dedup import streams
 from dedup.config import SourceConfig
 from dedup.errors import InputError
-from dedup.files import writing
+from dedup.io import streams
+from dedup.io.files import writing
 from dedup.records import Link
 from dedup.review.sheet import read_sheet
 from dedup.sources import files, open_source, stackexchange

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from dedup.job import scan
 from dedup.sources.recognise import visibility_columns
-from dedup.stages import scan
 from dedup.store import results
 from tests.support import (
     EXAMPLE_CLUSTERS,

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dedup.models import load_model
+from dedup.models.bundle import load_model
 from dedup.records import Text
 from dedup.training import distill
 from dedup.training.augmentation import usage_questions

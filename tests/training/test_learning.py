@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from dedup import batches
-from dedup.evaluation import metrics
-from dedup.init_config import suggest
+from dedup.cli.init_config import suggest
+from dedup.io import batches
+from dedup.job import learn
 from dedup.records import Text
+from dedup.scoring import metrics
 from dedup.scoring.calibration import Calibration, logit, sigmoid
 from dedup.scoring.features import FEATURES, linear_logits, text_alone
-from dedup.stages import learn
-from dedup.training.linear import fit_linear
-from dedup.training.refit import Examples, on_scale_of, refit
+from dedup.scoring.linear import fit_linear
+from dedup.scoring.refit import Examples, on_scale_of, refit
 from tests.support import configure, dedup, facts, refusal, write_csv
 from tests.toy_forum import toy_forum
 

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 import torch
 
-from dedup.models import load_model
+from dedup.models.bundle import load_model
+from dedup.models.published import tokenization
 from dedup.models.published.network import hashed_tfidf, tfidf_cosine
 from dedup.records import Text
-from dedup.text import tokenization
 from dedup.training import recipes
 from dedup.training.data import hold_out
 from dedup.training.losses import in_batch_negatives_loss

@@ -10,9 +10,9 @@ from gensim.models import KeyedVectors
 
 from dedup.config import TrainConfig
 from dedup.errors import InputError
-from dedup.models import load_model
+from dedup.models.bundle import load_model
 from dedup.models.published.network import Vectorizer, Vocabulary
-from dedup.text.tokenization import correct_spelling, split_words
+from dedup.models.published.tokenization import correct_spelling, split_words
 from dedup.training.checkpoints import Checkpoints
 from dedup.training.published.settings import choose_settings
 from dedup.training.published.vocabulary import correct_all, embed, split_all

@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from torch import nn
 from torch.nn import functional
 
+from dedup.models.published.tokenization import correct_spelling, open_channel, split_words
 from dedup.text.tfidf import hash_features
-from dedup.text.tokenization import correct_spelling, open_channel, split_words
 
 PAD = 0
 OTHER_LABEL = 1

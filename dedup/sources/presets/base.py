@@ -7,8 +7,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from dedup.config import SourceConfig
-from dedup.database import AnyRow
 from dedup.errors import InputError
+from dedup.io.database import AnyRow
 from dedup.sources.connection import ForumDatabase, TableSpec
 from dedup.sources.rows import Row
 

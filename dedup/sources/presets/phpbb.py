@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from dedup.config import SourceConfig
-from dedup.database import AnyRow
+from dedup.io.database import AnyRow
 from dedup.sources.connection import ForumDatabase, TableSpec
 from dedup.sources.presets.base import Preset, optional, public_lineages, readable_forums
 from dedup.sources.rows import Row, as_text

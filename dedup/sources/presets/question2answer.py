@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from dedup.config import SourceConfig
-from dedup.database import AnyRow
+from dedup.io.database import AnyRow
 from dedup.sources.connection import ForumDatabase, TableSpec
 from dedup.sources.presets.base import Preset, optional, public_lineages
 from dedup.sources.rows import Row

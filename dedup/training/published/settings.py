@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from dedup.config import TrainConfig
 from dedup.errors import InputError
 from dedup.models.base import NetworkConfig
-from dedup.text.tokenization import open_channel
+from dedup.models.published.tokenization import open_channel
 
 MIN_STEPS_PER_EPOCH = 500
 

@@ -15,11 +15,11 @@ import torch
 from torch.nn import functional
 
 from dedup.errors import InputError
-from dedup.evaluation import metrics
-from dedup.files import writing
+from dedup.io.files import writing
 from dedup.models.published.model import PublishedConfig, PublishedModel, ScoreWeights
 from dedup.models.published.network import EncodedBatch, PairNetwork
 from dedup.records import Text
+from dedup.scoring import metrics
 from dedup.scoring.calibration import fit_logistic
 from dedup.training.checkpoints import Checkpoints
 from dedup.training.data import fit_prior

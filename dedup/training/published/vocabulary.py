@@ -10,10 +10,10 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional
 
-from dedup.batches import progress
 from dedup.errors import InputError
+from dedup.io.batches import progress
 from dedup.models.published.network import Vocabulary
-from dedup.text.tokenization import CHANNELS, correct_spelling, split_words
+from dedup.models.published.tokenization import CHANNELS, correct_spelling, split_words
 from dedup.training.checkpoints import Checkpoints
 from dedup.training.published.settings import Settings
 from dedup.training.published.word_vectors import (

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from dedup.batches import progress
 from dedup.errors import InputError
-from dedup.files import read_lines
-from dedup.text.tokenization import ALPHANUMERIC
+from dedup.io.batches import progress
+from dedup.io.files import read_lines
+from dedup.models.published.tokenization import ALPHANUMERIC
 from dedup.training.checkpoints import Checkpoints
 
 log = logging.getLogger(__name__)

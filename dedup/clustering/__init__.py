@@ -1,0 +1,1 @@
+"""Groups of questions: the clusters of duplicates."""

@@ -1,0 +1,1 @@
+"""Files, streams, databases and batches: the plumbing that knows nothing of forums."""

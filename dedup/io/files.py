@@ -1,0 +1,184 @@
+"""Tables as people really save them, and files that are written whole or not at all."""
+
+import csv
+import io
+import re
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from dedup.errors import DedupError, InputError
+from dedup.io.streams import POST_LIMIT, TextFile, too_long
+
+SEPARATORS = ",;\t|"
+QUOTING_OPTIONAL = "\t|"  # databases write these without CSV's quoting, spreadsheets with it
+HEADER_WITHIN = 50  # lines
+NAME_LIMIT = 200  # characters of a column's name
+WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+NO_VALUE = r"|null|nil|none|undefined|na[nt]?|#?n/a|<na>|\\n|-"  # a pattern, in any case
+ROUNDED = re.compile(r"\d(?:[.,]\d*)?E\+\d+", re.IGNORECASE)  # a long id, by a spreadsheet
+# What database shells print around a table: the rule under its header, and the count of rows.
+RULE = re.compile(r"[\s:+|]*--[-\s:+|]*")
+FOOTER = re.compile(r"\(\d+ rows?(?: affected)?\)|```")
+
+# Spreadsheets write TRUE and FALSE in their user's language.
+VERDICT_WORDS = {
+    True: "yes y true t 1 duplicate wahr vrai verdadero vero verdadeiro waar".split(),  # noqa: SIM905
+    False: "no n false f 0 falsch faux falso onwaar".split(),  # noqa: SIM905
+    None: ["undo"],
+}
+MEANINGS = {word: meaning for meaning, words in VERDICT_WORDS.items() for word in words}
+
+
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """The lines of a text file, which may be compressed."""
+    return TextFile(path, encoding).lines()
+
+
+def as_id(cell: str) -> str:
+    """An id as its forum has it, though a column with a blank may have turned 12 into 12.0."""
+    cell = cell.strip()
+    return cell[:-2] if cell.endswith((".0", ",0")) and cell[:-2].isdigit() else cell
+
+
+@lru_cache(1024)
+def column_key(name: str) -> str:
+    """Makes `Created At`, `createdAt` and `created_at` one name."""
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
+class Record(NamedTuple):
+    line: int  # on which it starts
+    columns: list[str]  # the keys of the nearest header above it
+    cells: list[str]
+
+
+class Table:
+    """A delimited file. Its header is the first line whose column keys satisfy `is_header`."""
+
+    def __init__(
+        self,
+        path: Path | TextFile,
+        is_header: Callable[[set[str]], bool],
+        expected: str,
+        encoding: str | None = None,
+    ) -> None:
+        csv.field_size_limit(POST_LIMIT)
+        self._file = path if isinstance(path, TextFile) else TextFile(path, encoding)
+        self.path, self._is_header = self._file.path, is_header
+        with self._file.open() as stream:
+            if stream.read(4) in WORKBOOK_SIGNATURES:
+                raise InputError(f"{self.path} is a workbook or a zip archive. Save it as CSV.")
+        opening = [line[:100_000] for line in islice(self._file.lines(), HEADER_WITHIN)]
+        for self._header_line, line in enumerate(opening, 1):
+            for self.separator in SEPARATORS:
+                self.names = next(
+                    csv.reader([line], delimiter=self.separator, skipinitialspace=True)
+                )
+                self.columns = _keys(self.names)
+                if is_header(set(self.columns)):
+                    return
+        first = f"It starts with {opening[0].strip()[:80]!r}." if opening else "It is empty."
+        raise InputError(f"{self.path} has no header with {expected}. {first}")
+
+    def rows(self, *wanted: str) -> Iterator[tuple[int, dict[str, str]]]:
+        """Each row that is not blank, with the line on which it starts."""
+        for line, columns, cells in self.records(*wanted):
+            yield line, dict(zip(columns, cells, strict=False))
+
+    def records(self, *unique: str) -> Iterator[Record]:
+        """The rows that are not blank. An export made in pages repeats its header, or alters it."""
+        columns, known = self.columns, set(self.columns)
+        self._check_unique(columns, unique)
+        quoted = self.separator not in QUOTING_OPTIONAL or self._is_quoted()
+        for line, _, cells in self._cells(quoted):
+            if _is_filler(cells):
+                continue
+            if column_key(cells[0][:NAME_LIMIT]) in known and self._is_header(set(_keys(cells))):
+                columns = _keys(cells)
+                self._check_unique(columns, unique)
+            elif any(map(str.strip, cells[len(columns) :])):
+                raise InputError(
+                    f"{self.path}, line {line} has more cells than the header. "
+                    f"Put quotes around text that holds {self.separator!r}, or name the column."
+                )
+            else:
+                yield Record(line, columns, cells)
+
+    def _check_unique(self, columns: list[str], unique: tuple[str, ...]) -> None:
+        for name in unique:
+            if columns.count(name) > 1:
+                raise InputError(f"{self.path} has two columns named {name}. Rename one.")
+
+    def _is_quoted(self) -> bool:
+        """Not if quotes break CSV's rules, nor if they join lines or cells that fit as they are."""
+        width, quotes_join = len(self.columns), False
+        try:
+            for first, last, cells in self._cells(quoted=True):
+                quotes_join |= last > first or 0 < len(cells) < width
+        except InputError:
+            return False
+        lines = (cells for _, _, cells in self._cells(quoted=False) if not _is_filler(cells))
+        return not (quotes_join and all(len(cells) == width and cells[0] for cells in lines))
+
+    def _cells(self, quoted: bool) -> Iterator[tuple[int, int, list[str]]]:
+        """Each row's first line, last line and cells."""
+        reader = csv.reader(
+            islice(self._file.lines(), self._header_line, None),
+            delimiter=self.separator,
+            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=True,
+        )
+        line = self._header_line + 1
+        try:
+            for cells in reader:
+                last = self._header_line + reader.line_num
+                yield line, last, cells
+                line = last + 1
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise too_long(f"{self.path}, line {line}") from None
+            raise InputError(
+                f"{self.path}, line {line}: a quote is misplaced or never closed. "
+                'Inside quoted text, write " as "".'
+            ) from None
+
+
+def _is_filler(cells: list[str]) -> bool:
+    """Blank, a rule or a footer."""
+    if cells and cells[0][:1].isalnum():  # nearly every row
+        return False
+    text = "".join(cells).strip()
+    return not text or bool(RULE.fullmatch(text) or FOOTER.fullmatch(text))
+
+
+def _keys(names: list[str]) -> list[str]:
+    return [column_key(name[:NAME_LIMIT]) for name in names]
+
+
+@contextmanager
+def writing(path: Path, encoding: str = "utf-8") -> Iterator[io.TextIOWrapper]:
+    """Write beside `path`, and take its place only when all went well."""
+    if path.exists() and not path.is_file() and not path.is_dir():  # a pipe or a device
+        with path.open("w", encoding=encoding, newline="") as stream:
+            yield stream
+        return
+    target = path.resolve()
+    # The name is this writer's own, as another process may be writing the same file.
+    partial = target.parent / f".{target.name[:40]}.{secrets.token_hex(6)}.partial"
+    try:
+        with partial.open("x", encoding=encoding, newline="") as stream:
+            if target.is_file():
+                partial.chmod(target.stat().st_mode)
+            yield stream
+        partial.replace(target)
+    except OSError as error:
+        raise DedupError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        if partial.is_file():
+            partial.unlink()

@@ -1,0 +1,1 @@
+"""`dedup run`: the pipeline and its stages."""

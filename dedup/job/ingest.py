@@ -1,0 +1,113 @@
+"""Clean the new and edited questions, save them, and index the forum's questions by age."""
+
+import pickle
+import re
+from collections import defaultdict
+
+from dedup.executors import Executor
+from dedup.io.batches import progress
+from dedup.job.scan import Changes, digest
+from dedup.records import Question, Text
+from dedup.retrieval.question_index import QuestionIndex
+from dedup.store import Store, questions
+from dedup.store.cache import QUESTION_INDEX, ROW_HASHES, Cache
+from dedup.store.questions import CleanedRow
+from dedup.store.schema import State
+from dedup.text.boilerplate import bare_title
+from dedup.text.markup import clean_and_report, one_line
+
+ANY_WORD = re.compile(r"[^\W_]")
+MAX_FIELD_LENGTH = 2000  # characters of a category or a URL
+IDS_NAMED = 10  # in one warning
+UNPARSED = "Read as plain text, since the markup could not be parsed"
+UNDECODED = "Some characters are garbled, so check the source's encoding"
+# The replacement character, or UTF-8 that was read as Windows-1252.
+GARBLED = re.compile("\ufffd|[\xc2\xc3\xd0\xd1][\xa1-\xbf]|\xe2\u20ac")
+
+INCREMENTAL_SHARE = 0.05  # of the forum; after more changes, reading it all is as quick
+
+
+def ingest(store: Store, cache: Cache, executor: Executor, changes: Changes) -> list[str]:
+    """Returns the warnings."""
+    if changes.row_hashes:
+        cache.forget(ROW_HASHES)  # until the store agrees with it again
+    with store.writing() as db:
+        questions.mark_removed(db, changes.removed)
+        is_empty = not (changes.stored or questions.count(db, State.REMOVED))
+    save = questions.add_first if is_empty else questions.save
+    spill, faulty = changes.spill, defaultdict[str, list[str]](list)
+    with progress("Cleaning", total=spill.rows) as bar:
+        cleaned = executor.map_python(_clean_batch, spill.batches(), sum(spill.sizes))
+        for _, (rows, faults) in cleaned:
+            with store.writing() as db:
+                save(db, rows)
+            for fault, question_id in faults:
+                faulty[fault].append(question_id)
+            bar.update(len(rows))
+    if changes.row_hashes:
+        cache.save(ROW_HASHES, changes.row_hashes, changes.visible)
+    return [_warning(fault, ids) for fault, ids in faulty.items()]
+
+
+def _warning(fault: str, ids: list[str]) -> str:
+    more = f" and {len(ids) - IDS_NAMED:,} more" if len(ids) > IDS_NAMED else ""
+    return f"{fault}: question{'s' * (len(ids) > 1)} {', '.join(ids[:IDS_NAMED])}{more}."
+
+
+def _clean_batch(spilled: bytes) -> tuple[list[CleanedRow], list[tuple[str, str]]]:
+    """The rows to store, and each fault with its question's id."""
+    rows, faults = [], []
+    for *values, row_digest, title_digest in pickle.loads(spilled):
+        question = Question._make(values)
+        text, is_parsed = clean_and_report(question)
+        rows.append(_cleaned(question, text, row_digest, title_digest))
+        if not is_parsed:
+            faults.append((UNPARSED, question.id))
+        if any(not part.isascii() and GARBLED.search(part) for part in text):
+            faults.append((UNDECODED, question.id))
+    return rows, faults
+
+
+def _cleaned(question: Question, text: Text, row_digest: str, title_digest: str) -> CleanedRow:
+    title, body = text
+    # Posts without a word ask nothing, so they repeat nothing: not even each other.
+    has_words = ANY_WORD.search(title) or ANY_WORD.search(body)
+    return CleanedRow(
+        question.id,
+        row_digest,
+        title_digest,
+        digest(bare_title(title), body) if has_words else "",
+        title,
+        body,
+        question.created_at,
+        one_line(question.categories[0][:MAX_FIELD_LENGTH])[:MAX_FIELD_LENGTH]
+        if question.categories
+        else "",
+        one_line(question.url[:MAX_FIELD_LENGTH])[:MAX_FIELD_LENGTH],
+        question.votes,
+        question.answered,
+        question.author,
+        question.closed,
+    )
+
+
+def load_index(store: Store, cache: Cache, *, save: bool) -> QuestionIndex:
+    """The questions that have words: the cached index with the changes since, if those are few.
+
+    A run saves its index before it publishes a change, so only an unpublished question can differ.
+    """
+    cached = QuestionIndex.restore(cache.load(QUESTION_INDEX))
+    edited = [state for state in questions.UNPUBLISHED if state != State.TOUCHED]
+    with store.reading() as db:
+        if not cached or questions.count(db, *edited) > INCREMENTAL_SHARE * len(cached):
+            index = QuestionIndex.of(questions.entries(db))
+        elif changed := list(questions.ids(db, *edited)):
+            edited.remove(State.REMOVED)
+            arrivals = QuestionIndex.of(questions.entries(db, *edited))
+            is_kept = ~cached.has(changed)
+            index = (cached if is_kept.all() else cached.take(is_kept)).merged(arrivals)
+        else:
+            return cached
+    if save:
+        cache.save(QUESTION_INDEX, vars(index), len(index))
+    return index

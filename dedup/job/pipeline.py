@@ -1,0 +1,193 @@
+"""The job, from a source to published clusters.
+
+Every stage commits in batches and finds its work in the store, so the run after a killed one
+simply goes on. Nothing but the review folder's verdicts is written until the source has been read
+in full, and the model has loaded or is the last run's. That one is loaded only if there is work.
+"""
+
+import functools
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from dedup.config import Config
+from dedup.errors import DedupError
+from dedup.executors import open_executor
+from dedup.job.idle import has_work, idle_outcome, inputs_digest
+from dedup.job.ingest import ingest
+from dedup.job.publish import ThresholdSpec, publish, threshold_spec
+from dedup.job.scan import check_changes, check_identity, identify, scan
+from dedup.models.info import DEFAULT_MODEL
+from dedup.records import Summary
+from dedup.review.folder import Imported, import_folder, open_folder, send_sheet
+from dedup.review.report import overview
+from dedup.sources import open_source
+from dedup.store import Store, metadata, open_store
+from dedup.store.cache import Cache
+from dedup.store.metadata import Metadata
+
+if TYPE_CHECKING:
+    from dedup.job.inference import InferenceStages
+
+STAGES = "load", "read", "clean", "encode", "match", "publish"
+
+
+def run_job(config: Config, *, full: bool = False, same_forum: bool = False) -> Summary:
+    watch, source = _Stopwatch(), open_source(config.source)
+    with ExitStack() as stack:
+        store = stack.enter_context(open_store(config.store_url, exclusive=True, may_be_new=True))
+        executor = stack.enter_context(open_executor(config.engine))
+        cache = Cache(store, config.store.cache)
+        # The lock keeps other writers out, so this holds for the whole run.
+        previous = store.load_metadata()
+        forum = identify(source, store)
+        if not (same_forum or source.continues(previous.forum or "")):
+            check_identity(forum, previous)
+        imported = None
+        if config.review.folder:
+            open_folder(config.review)
+            # A new store has no questions yet, so its turn comes after the run.
+            imported = import_folder(store, config) if previous.forum else None
+        verdict_log = store.load_verdicts()
+        # A --full that was killed is still owed, but not the part of it that was done.
+        full = previous.full == "asked" or (full and previous.full is None)
+        name = config.match.model or previous.model or DEFAULT_MODEL
+        inputs = inputs_digest(name, config, previous, verdict_log.reviewed())
+        inference = None if full else idle_outcome(previous, inputs)
+        stages = functools.cache(lambda: _load_model(name, config, previous))
+        model = inference.model if inference else stages().model_info
+        spec = threshold_spec(config.match, previous, model, verdict_log)
+        watch.lap("load")
+
+        author_key = previous.author_key or secrets.token_hex(16)
+        changes = stack.enter_context(
+            scan(source, store, cache, config, author_key, everything=full)
+        )
+        if not same_forum:
+            check_changes(changes, config.source.max_removed_share)
+        size = changes.visible
+        watch.lap("read")
+
+        store.migrate()
+        run_id = stack.enter_context(_logged_run(store, forum, model.name, spec, author_key, full))
+        ingest_warnings = ingest(store, cache, executor, changes)
+        changes.row_hashes = None  # saved by now, and large
+        watch.lap("clean")
+
+        if not inference or has_work(store):
+            loaded = stages()
+            watch.lap("load")
+            inference = loaded.run(
+                store,
+                cache,
+                executor,
+                verdict_log,
+                forum_size=size,
+                threshold=spec.threshold,
+                full=full,
+                lap=watch.lap,
+            )
+
+        with store.writing() as db:
+            threshold, clusters, flagged = publish(
+                db,
+                inference.model,
+                spec,
+                previous,
+                verdict_log,
+                forum_size=size,
+                closures=changes.recorded_duplicates,
+            )
+            summary = Summary(
+                questions=size,
+                new=changes.new,
+                changed=changes.changed,
+                removed=len(changes.removed),
+                encoded=inference.texts,
+                pairs_scored=inference.pairs_scored,
+                flagged=flagged,
+                clusters=clusters,
+                model=model.name,
+                threshold=threshold.value,
+                precision=threshold.precision,
+                device=inference.model.device,
+                arithmetic=inference.arithmetic,
+                seconds=watch.lap("publish"),
+                stages=watch.laps,
+                learning=inference.learning,
+                warnings=[
+                    *changes.warnings,
+                    *ingest_warnings,
+                    *inference.warnings,
+                    *threshold.warnings,
+                ],
+            )
+            metadata.save(db, inference=inference.to_metadata(inputs))
+            metadata.finish_run(db, run_id, summary)
+        if config.review.folder:
+            summary = _hand_over(store, config, summary, imported)
+            with store.writing() as db:
+                metadata.finish_run(db, run_id, summary)
+    return summary
+
+
+def _load_model(name: str, config: Config, previous: Metadata) -> "InferenceStages":
+    from dedup.job.inference import InferenceStages
+
+    return InferenceStages(name, config, previous)
+
+
+def _hand_over(
+    store: Store, config: Config, summary: Summary, imported: Imported | None
+) -> Summary:
+    """Write tonight's sheet, and add to the summary what happened in the review folder."""
+    if imported is None:
+        imported = import_folder(store, config)
+        verdict_log = store.load_verdicts()
+        with store.reading() as db:
+            facts = overview(db, verdict_log)
+        summary = replace(summary, flagged=facts["flagged"], clusters=facts["clusters"])
+    sent = send_sheet(store, config.review)
+    return replace(
+        summary,
+        imported=imported.verdicts,
+        sheet=sent.sheet,
+        sheet_pairs=sent.pairs,
+        warnings=[*summary.warnings, *imported.warnings, *sent.warnings],
+    )
+
+
+@contextmanager
+def _logged_run(
+    store: Store, forum: str, model: str, spec: ThresholdSpec, author_key: str, full: bool
+) -> Iterator[int]:
+    """Save what this run was asked to do, yield its id, and log why it failed if it does."""
+    with store.writing() as db:
+        metadata.save(db, forum=forum, model=model, author_key=author_key, inference=None)
+        metadata.save(db, named_threshold=spec.threshold, named_precision=spec.precision)
+        if full:
+            metadata.save(db, full="asked")
+        run_id = metadata.start_run(db)
+    try:
+        with store.database.explaining("store"):
+            yield run_id
+    except (DedupError, OSError) as error:
+        # The store itself may be what failed.
+        with suppress(DedupError), store.database.explaining("store"), store.writing() as db:
+            metadata.fail_run(db, run_id, str(error))
+        raise
+
+
+class _Stopwatch:
+    def __init__(self) -> None:
+        self._started = self._last = time.perf_counter()
+        self.laps = dict.fromkeys(STAGES, 0.0)
+
+    def lap(self, stage: str) -> float:
+        """Note that the stage has ended, and return the seconds so far."""
+        began, self._last = self._last, time.perf_counter()
+        self.laps[stage] = round(self.laps.get(stage, 0) + self._last - began, 2)
+        return round(self._last - self._started, 1)

@@ -1,0 +1,241 @@
+"""Read the whole source once, find what differs from the store, and refuse a wrong source.
+
+Nothing is written to either.
+"""
+
+import pickle
+import tempfile
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import compress
+
+import numpy as np
+
+from dedup.config import Config
+from dedup.errors import DedupError, InputError
+from dedup.io.batches import batched, progress
+from dedup.io.keys import is_among, packed, unpacked
+from dedup.job.policy import PolicyFilter
+from dedup.records import Link, Question
+from dedup.sources import Source
+from dedup.sources.row_filter import RowHashFilter
+from dedup.store import Store, questions
+from dedup.store.cache import ROW_HASHES, Arrays, Cache
+from dedup.store.metadata import Metadata
+from dedup.store.questions import Digests
+
+MAX_BYTES_IN_MEMORY = 32 * 2**20
+
+READING = 3  # raise this when a release makes other questions or texts of the same raw rows
+# It ends each row's digest, so that a row stored under another is cleaned again.
+READING_TAG = f"r{READING:03}"
+COMMON_DIGITS = 20  # of a row's digest are the same in every release
+
+ALWAYS_ALLOWED = 5  # this many removals or new titles are accepted, however small the forum
+RETITLED_SHARE = 0.5
+ANOTHER_FORUM = "If it is the same forum, add --same-forum; if not, name another --store."
+
+
+class SpillFile:
+    """Holds rows between reading and cleaning, so that the source is soon released.
+
+    They are pickled in batches, to a temporary file that has no name.
+    """
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(MAX_BYTES_IN_MEMORY)  # noqa: SIM115
+        self.sizes: list[int] = []  # of each batch, in bytes
+        self.rows = 0
+
+    def add(self, rows: Sequence[object]) -> None:
+        if not rows:
+            return
+        try:
+            self.sizes.append(self._file.write(pickle.dumps(rows)))
+            self._file.flush()
+        except OSError as error:
+            raise DedupError(
+                f"Cannot write a temporary file: {error.strerror}. "
+                "Free some space, or set TMPDIR to a folder with room."
+            ) from None
+        self.rows += len(rows)
+
+    def batches(self) -> Iterator[bytes]:
+        self._file.seek(0)
+        return map(self._file.read, self.sizes)
+
+    def close(self) -> None:
+        with suppress(OSError):  # on a full disk, closing fails too and would hide the message
+            self._file.close()
+
+
+def digest(*parts: object) -> str:
+    joined = "\0".join(map(str, parts))
+    return blake2b(joined.encode(errors="replace"), digest_size=16).hexdigest()
+
+
+@dataclass
+class Changes:
+    """How the source differs from the store."""
+
+    spill: SpillFile  # batches of the questions to take in, each with its digests
+    stored: int
+    removed: set[str] = field(default_factory=set)
+    recorded_duplicates: set[Link] | None = None
+    row_hashes: Arrays | None = None  # what to cache once they are in, if that differs
+    new: int = 0
+    changed: int = 0
+    retitled: int = 0
+    warnings: list[str] = field(default_factory=list)  # the source's and the policy's
+
+    @property
+    def visible(self) -> int:
+        return self.stored + self.new - len(self.removed)
+
+
+@contextmanager
+def scan(
+    source: Source, store: Store, cache: Cache, config: Config, author_key: str, *, everything: bool
+) -> Iterator[Changes]:
+    stored = 0
+    if store.exists():
+        with store.reading() as db:
+            stored = questions.count(db)
+    source.check_visibility(is_first_run=not stored)
+    with closing(SpillFile()) as spill:
+        changes = Changes(spill, stored, warnings=store.warnings())
+        _Scanner(store, changes, author_key, everything).read(source, cache, config)
+        changes.recorded_duplicates = source.duplicates()
+        changes.warnings += dict.fromkeys(source.warnings)  # a source may be read twice
+        yield changes
+
+
+class _Scanner:
+    def __init__(self, store: Store, changes: Changes, author_key: str, everything: bool) -> None:
+        self._author_key = bytes.fromhex(author_key)
+        self._store, self._changes, self._everything = store, changes, everything
+        self._read: dict[str, int] = {}  # the rows that the filter let through, by digest
+        self._hashes = array("Q")
+        self._differing: list[str] = []
+
+    def read(self, source: Source, cache: Cache, config: Config) -> None:
+        row_hashes = None if self._everything else cache.load(ROW_HASHES)
+        hashes, ids = (
+            (row_hashes["marks"], row_hashes["ids"])
+            if row_hashes
+            else (np.empty(0, np.uint64), packed([]))
+        )
+        settings = config.source.model_dump_json(exclude={"url"}) + config.policy.model_dump_json()
+        row_filter = RowHashFilter(hashes, f"{READING} {settings}")
+        policy = PolicyFilter(config.policy)
+        with closing(source.questions(row_filter)) as found:
+            admitted = progress("Reading", filter(policy.admits, found))
+            noted = (self._note(question, row_filter.last_hash) for question in admitted)
+            for batch in batched(filter(None, noted), config.match.batch_size):
+                self._compare(batch)
+        self._changes.warnings += policy.check(
+            saw_all=not row_filter.seen.any(), has_categories=bool(config.source.preset)
+        )
+
+        unchanged = ids[row_filter.seen]
+        if twice := unpacked(unchanged[is_among(unchanged, packed(self._differing))]):
+            raise _two_questions(twice[0])
+        if row_hashes:
+            unmet = ids[~row_filter.seen]
+            unmet = unmet[~is_among(unmet, unchanged[is_among(unchanged, unmet)])]
+            self._changes.removed = set(unpacked(unmet)) - self._read.keys()
+        elif self._changes.stored:
+            with self._store.reading() as db:
+                self._changes.removed = {key for key in questions.ids(db) if key not in self._read}
+        if self._read or not row_filter.seen.all():
+            hashes = np.concatenate(
+                [hashes[row_filter.seen], np.frombuffer(self._hashes, np.uint64)]
+            )
+            order = hashes.argsort(kind="stable")
+            ids = np.concatenate([unchanged, packed(self._read)])
+            self._changes.row_hashes = {"marks": hashes[order], "ids": ids[order]}
+
+    def _note(self, question: Question, row_hash: int) -> tuple[Question, Digests] | None:
+        """The question with its digests, unless the same row has come before."""
+        if question.author:  # hashed here, so that no name reaches a file or an unkeyed digest
+            name = question.author.encode(errors="replace")
+            hashed = blake2b(name, key=self._author_key, digest_size=16).hexdigest()
+            question = question._replace(author=hashed)
+        digests = Digests(_row_digest(question), digest(" ".join(question.title.split())))
+        if question.id in self._read:
+            if self._read[question.id] != hash(digests.row):
+                raise _two_questions(question.id)
+            return None
+        self._read[question.id] = hash(digests.row)
+        self._hashes.append(row_hash)
+        return question, digests
+
+    def _compare(self, batch: list[tuple[Question, Digests]]) -> None:
+        changes, known = self._changes, {}
+        if changes.stored:
+            with self._store.reading() as db:
+                known = questions.digests(db, (question.id for question, _ in batch))
+        differs = [known.get(question.id) != digests for question, digests in batch]
+        for question, digests in compress(batch, differs):
+            if before := known.get(question.id):
+                changes.changed += _has_changed(before.row, digests.row)
+                changes.retitled += before.title != digests.title
+                self._differing.append(question.id)
+            else:
+                changes.new += 1
+        wanted = batch if self._everything else compress(batch, differs)
+        changes.spill.add([(*question, *digests) for question, digests in wanted])
+
+
+def _row_digest(question: Question) -> str:
+    *common, author, closed = question
+    return digest(*common)[:COMMON_DIGITS] + _review_digest(author, closed)
+
+
+@lru_cache(maxsize=4096)
+def _review_digest(author: str, closed: bool) -> str:
+    return digest(author, closed)[:8] + READING_TAG
+
+
+def _has_changed(stored: str, read: str) -> bool:
+    """Whether the source's row has, rather than only the way that it is read."""
+    compared = None if stored.endswith(READING_TAG) else COMMON_DIGITS
+    return stored[:compared] != read[:compared]
+
+
+def _two_questions(question_id: str) -> InputError:
+    return InputError(f"Two different questions have the id {question_id}. Ids must be unique.")
+
+
+def identify(source: Source, store: Store) -> str:
+    """A store inside its forum's database stays that forum's, wherever the two are moved."""
+    return source.identity.replace(f"{store.database.place} (", "this database (")
+
+
+def check_identity(forum: str, previous: Metadata) -> None:
+    if previous.forum not in (None, forum):
+        raise InputError(
+            f"This store holds the forum {previous.forum}, and the source is {forum}. "
+            + ANOTHER_FORUM
+        )
+
+
+def check_changes(changes: Changes, max_removed_share: float) -> None:
+    removed, kept = len(changes.removed), changes.stored - len(changes.removed)
+    far_fewer = removed > max_removed_share * changes.stored
+    if far_fewer and (removed > ALWAYS_ALLOWED or not kept):
+        raise InputError(
+            f"The source lacks {removed:,} of the store's {changes.stored:,} questions, so "
+            "nothing was changed. Check why the source, or the policy, gives far fewer. "
+            "If they really are gone, add --same-forum."
+        )
+    mostly_retitled = changes.retitled > max(ALWAYS_ALLOWED, RETITLED_SHARE * kept)
+    if mostly_retitled or changes.retitled == kept > 2:
+        raise InputError(
+            f"{changes.retitled:,} of {kept:,} known ids have another title now, as if the source "
+            f"were another forum, so nothing was changed. {ANOTHER_FORUM}"
+        )

@@ -1,0 +1,41 @@
+"""A real run that SIGKILLs itself on reaching a given SQL statement or commit."""
+
+import os
+import signal
+
+import sqlalchemy as sa
+
+from dedup.config import load_config
+from dedup.job import ingest, publish
+from dedup.job.pipeline import run_job
+from dedup.retrieval import corpus
+from dedup.store import cache
+
+
+def pretend_large(patch):
+    """Give even the example forum an index, a cache, and nights that redo only what changed."""
+    patch(cache, "MIN_QUESTIONS", 1)
+    patch(corpus, "MIN_ROWS_FOR_IVFPQ", 20)
+    patch(ingest, "INCREMENTAL_SHARE", 0.9)
+    patch(publish, "INCREMENTAL_SHARE", 0.9)
+
+
+def run_until(step, url, config, full, large=False):
+    if large:
+        pretend_large(setattr)
+    steps = 0
+
+    def take_step(*_):
+        nonlocal steps
+        steps += 1
+        if steps == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    events = ("before_cursor_execute", "commit")
+    for event in events:
+        sa.event.listen(sa.Engine, event, take_step)
+    try:
+        return run_job(load_config(config, source=url), full=full), steps
+    finally:
+        for event in events:
+            sa.event.remove(sa.Engine, event, take_step)
