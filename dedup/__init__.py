@@ -5,6 +5,8 @@ from dedup.api.results import Results
 from dedup.errors import DedupError, InputError, StoreBusyError
 from dedup.records import Summary
 
+__version__ = "0.3.0"
+
 __all__ = [
     "DedupError",
     "InputError",

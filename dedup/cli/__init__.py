@@ -2,6 +2,7 @@
 
 import click
 
+from dedup import __version__
 from dedup.cli import job, report, review, search, training
 from dedup.cli.shared import Commands
 
@@ -10,7 +11,7 @@ from dedup.cli.shared import Commands
     cls=Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.version_option(package_name="forum-dedup")
+@click.version_option(__version__)
 def main() -> None:
     """Find duplicate questions in a forum's database or dump.
 
