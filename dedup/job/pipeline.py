@@ -10,20 +10,19 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dedup.config import Config
 from dedup.errors import DedupError
 from dedup.executors import open_executor
+from dedup.job.deliver import deliver, read_sheets
 from dedup.job.idle import has_work, idle_outcome, inputs_digest
 from dedup.job.ingest import ingest
 from dedup.job.publish import ThresholdSpec, publish, threshold_spec
 from dedup.job.scan import check_changes, check_identity, identify, scan
 from dedup.models.info import DEFAULT_MODEL
 from dedup.records import Summary
-from dedup.review.folder import Imported, import_folder, open_folder, send_sheet
-from dedup.review.report import overview
+from dedup.review.folder import open_folder
 from dedup.sources import open_source
 from dedup.store import Store, metadata, open_store
 from dedup.store.cache import Cache
@@ -46,11 +45,8 @@ def run_job(config: Config, *, full: bool = False, same_forum: bool = False) -> 
         forum = identify(source, store)
         if not (same_forum or source.continues(previous.forum or "")):
             check_identity(forum, previous)
-        imported = None
         if config.review.folder:
             open_folder(config.review)
-            # A new store has no questions yet, so its turn comes after the run.
-            imported = import_folder(store, config) if previous.forum else None
         verdict_log = store.load_verdicts()
         # A --full that was killed is still owed, but not the part of it that was done.
         full = previous.full == "asked" or (full and previous.full is None)
@@ -75,6 +71,11 @@ def run_job(config: Config, *, full: bool = False, same_forum: bool = False) -> 
         run_id = stack.enter_context(_logged_run(store, forum, model.name, spec, author_key, full))
         ingest_warnings = ingest(store, cache, executor, changes)
         changes.row_hashes = None  # saved by now, and large
+        sheets = Summary()
+        read_sheets(store, config, sheets)
+        verdict_log = store.load_verdicts()
+        if inputs != (inputs := inputs_digest(name, config, previous, verdict_log.reviewed())):
+            inference = None
         watch.lap("clean")
 
         if not inference or has_work(store):
@@ -123,12 +124,14 @@ def run_job(config: Config, *, full: bool = False, same_forum: bool = False) -> 
                     *ingest_warnings,
                     *inference.warnings,
                     *threshold.warnings,
+                    *sheets.warnings,
                 ],
+                imported=sheets.imported,
             )
             metadata.save(db, inference=inference.to_metadata(inputs))
             metadata.finish_run(db, run_id, summary)
         if config.review.folder:
-            summary = _hand_over(store, config, summary, imported)
+            deliver(store, config, summary)
             with store.writing() as db:
                 metadata.finish_run(db, run_id, summary)
     return summary
@@ -138,26 +141,6 @@ def _load_model(name: str, config: Config, previous: Metadata) -> "InferenceStag
     from dedup.job.inference import InferenceStages
 
     return InferenceStages(name, config, previous)
-
-
-def _hand_over(
-    store: Store, config: Config, summary: Summary, imported: Imported | None
-) -> Summary:
-    """Write tonight's sheet, and add to the summary what happened in the review folder."""
-    if imported is None:
-        imported = import_folder(store, config)
-        verdict_log = store.load_verdicts()
-        with store.reading() as db:
-            facts = overview(db, verdict_log)
-        summary = replace(summary, flagged=facts["flagged"], clusters=facts["clusters"])
-    sent = send_sheet(store, config.review)
-    return replace(
-        summary,
-        imported=imported.verdicts,
-        sheet=sent.sheet,
-        sheet_pairs=sent.pairs,
-        warnings=[*summary.warnings, *imported.warnings, *sent.warnings],
-    )
 
 
 @contextmanager
