@@ -30,7 +30,7 @@ from dedup.store.questions import Digests
 
 MAX_BYTES_IN_MEMORY = 32 * 2**20
 
-READING = 3  # raise this when a release makes other questions or texts of the same raw rows
+READING = 4  # raise this when a release makes other questions or texts of the same raw rows
 # It ends each row's digest, so that a row stored under another is cleaned again.
 READING_TAG = f"r{READING:03}"
 COMMON_DIGITS = 20  # of a row's digest are the same in every release

@@ -3,11 +3,12 @@
 import html
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from selectolax.lexbor import LexborHTMLParser
 
 from dedup.records import Markup, Question, Text
@@ -17,12 +18,23 @@ MARKUP_READ = 50_000  # characters of a body that are parsed
 TITLE_KEPT, BODY_KEPT = 500, 4000
 
 BLOCKS = (
-    "p|div|br|hr|li|ul|ol|dl|dt|dd|h[1-6]|pre|blockquote|aside|table|tr|td|th|details|summary|"
-    "section|article|html|head|body|script|style"
+    "p|div|br|hr|li|ul|ol|dl|dt|dd|h1|h2|h3|h4|h5|h6|pre|blockquote|aside|table|tr|td|th|details|"
+    "summary|section|article|html|head|body|script|style"
 )
 INLINES = "a|b|i|u|s|em|strong|code|span|img|sub|sup|kbd|del|strike|font|small|tt|thead|tbody"
 BLOCK_TAG = re.compile(rf"</?(?:{BLOCKS})(?=[\s/>])", re.IGNORECASE)
-HTML_TAG = re.compile(rf"\s*(?:<!|</?(?:{BLOCKS}|{INLINES})(?=[\s/>]))", re.IGNORECASE)
+HIDDEN_TAGS = ["script", "style", "aside"]  # an <aside> is a quoted reply or the preview of a link
+FORMATTING_TAGS = {*BLOCKS.split("|"), *INLINES.split("|")} - {*HIDDEN_TAGS}
+NEEDS_NO_END = re.compile(
+    "p|br|hr|li|dt|dd|tr|td|th|img|input|option|meta|link|source|track|embed|param|area|col|wbr"
+)
+# A tag, or else any bracket that does not begin a whole comment or a doctype.
+HTML_TAG = re.compile(
+    r'<(/?)([a-z][\w:-]*+)(?=[\s/>])(?:="[^"]*+"|[^<>=]++|=){0,100}+>'
+    r"|<!--(?:(?!<!--).)*?-->|<!doctype[^<>]*+>|<",
+    re.IGNORECASE | re.DOTALL,
+)
+CUT_TAG = re.compile(r'<[a-z]++ [\w-]++="[^<>\n]*+\Z')
 # HTML's parser opens each unclosed formatting element again in every later block, and copies an
 # option into every <selectedcontent>.
 CLONED_TAG = re.compile(
@@ -37,15 +49,38 @@ TABLE_RULE = re.compile(r"[ \t>]*+[-:|][-:| \t]*+")
 BLANK_LINE = re.compile(r"[ \t]*+")
 MAX_TABLE_CELLS = 10_000  # the parser fills short rows, so a few bytes can make many cells
 MARKDOWN_SIGN = re.compile(r"[*_`#<>\[&\\~]|^[^\S\n]*+(?:[-+=]|\d++[.)] )", re.MULTILINE)
-JIRA_TAG = re.compile(r"\{(?:code|noformat|quote|color|panel)(?::[^{}\n]*)?\}|^h[1-6]\. ", re.M)
+JIRA_TAG = re.compile(
+    r"(?<!\{)\{(?:code|noformat|quote|color|panel)(?::[^{}\n]*+)?\}|^h[1-6]\. ", re.MULTILINE
+)
+JIRA_MONOSPACE = re.compile(r"\{\{[^{}\n]++\}\}")
+CODE = re.compile(
+    r"^[ \t]*+(?P<fence>```|~~~).*?(?P=fence)"
+    r"|`[^`\n]++`"
+    r"|(?<!\{)\{(?P<macro>code|noformat)(?::[^{}\n]*+)?\}(?P<jira>.*?)(?:\{(?P=macro)\}|\Z)",
+    re.MULTILINE | re.DOTALL,
+)
+LINK_ADDRESS = re.compile(r"[/:#.]")
 
 BBCODES = (
-    "b|i|u|s|url|img|quote|code|list|size|color|font|center|left|right|email|attachment|spoiler|"
-    r"youtube|video|flash|align|\*"
+    "b|i|u|s|url|img|quote|code|php|list|size|color|font|center|left|right|email|attachment|"
+    r"spoiler|youtube|video|flash|align|\*"
 )
-BBCODE_END = re.compile(rf"\[/(?:{BBCODES})(?::[\w:]+)?\]", re.IGNORECASE)
-BBCODE_TAG = re.compile(rf"\[(/?)({BBCODES})(?:[=: ][^\[\]]*)?\]", re.IGNORECASE)
-BBCODES_DROPPED = {"img", "attachment", "youtube", "video", "flash"}
+# phpBB ends every tag, even one that a board added, with the post's random id.
+BBCODE_END = re.compile(rf"\[/(?:{BBCODES}|\w++(?=:\w{{5,10}}\]))(?::[\w:]+)?\]", re.IGNORECASE)
+BBCODE_VALUE = r"(?:[=: ][^\[\]]*+)?"
+BBCODE_TAG = re.compile(rf"\[(/?)(\w++|\*){BBCODE_VALUE}\]")
+BBCODE_CODE = re.compile(
+    rf"\[(code|php|icode|nobbc|noparse){BBCODE_VALUE}\]((?:(?!\[\1\]).)*?)(\[/\1(:\w++)*\]|\Z)",
+    re.IGNORECASE | re.DOTALL,
+)
+BBCODE_MEDIA = re.compile(
+    rf"\[(img|youtube|video|flash){BBCODE_VALUE}\]\s*+[^\s\[]*+\s*+\[/\1{BBCODE_VALUE}\]"
+    rf"|\[attachment[=:][^\[\]]*+\](?:[^\[]*+\[/attachment{BBCODE_VALUE}\])?",
+    re.IGNORECASE,
+)
+BBCODE_BULLET = re.compile(r"\[/?\*(?::[\w:]++)?\]|\[hr\]|(?<!\w)\[o\]")
+BBCODE_BLOCKS = {"code", "php", "list", "li", "tr", "td", "th"}
+BARE_AMPERSAND = re.compile(r"&(?!#?\w{1,10};)")
 S9E_TYPED_MARKUP = re.compile(r"<([sei])>[^<]*</\1>")
 S9E_TAG = re.compile(r"<(/?)([\w:]++)[^<>]*+>")
 S9E_ROOT = re.compile(r"<[rt](?:>|\s+xmlns[:=])")
@@ -53,7 +88,12 @@ S9E_ROOT = re.compile(r"<[rt](?:>|\s+xmlns[:=])")
 BANNER = r"(?:possible duplicates?|this question already has (?:an answer|answers) here)\s*:"
 BANNER_START = re.compile(rf"\s*{BANNER}", re.IGNORECASE)
 BANNER_LINE = re.compile(rf"\A{BANNER}\s*.*\n?", re.IGNORECASE)
-ATTRIBUTION = re.compile(r"^.{0,120}\b(?:wrote|said|writes):[ \t]*\n\s*?(?:>.*\n?)+", re.MULTILINE)
+# "It said:" and "The compiler said:" introduce an error message, not another member's words.
+ATTRIBUTION = re.compile(
+    r"^(?:.{0,120}\b(?<!\b[Ii]t )(?<!\bI )(?:wrote|writes)|(?![Ii]t? )\S++ said):"
+    r"[ \t]*\n\s*?(?:>.*\n?)+",
+    re.MULTILINE,
+)
 ENTITY = re.compile(r"&#?\w{1,10};")
 # What Reddit and Discourse leave in place of a title or a body.
 PLACEHOLDER = re.compile(
@@ -120,11 +160,11 @@ def to_text(body: str, markup: Markup = "auto") -> str:
     if not body.strip():
         return ""
     kind = _recognise(body) if markup == "auto" else markup
-    if kind in ("plain", "markdown"):
-        body = ATTRIBUTION.sub("", body)
+    if kind in ("plain", "markdown") and ">" in body:
+        body = _remove_outside_code(ATTRIBUTION, body)
     if kind != "plain":
         try:
-            body = _from_html(TO_HTML[kind](body))
+            body = _from_html(TO_HTML[kind](CUT_TAG.sub("", body)))
         except Exception as error:  # no fault of a parser on one post is worth the run
             raise MarkupError from error
     lines = (" ".join(line.split()) for line in printable(body).splitlines())
@@ -153,11 +193,62 @@ def _is_caption(line: str) -> bool:
 def _recognise(body: str) -> Markup:
     if S9E_ROOT.match(body):
         return "s9e"
-    if BLOCK_TAG.match(body.lstrip()):
+    # Markdown may begin with a tag such as <details>, but HTML holds its code in tags.
+    if BLOCK_TAG.match(body.lstrip()) and not ("\n```" in body and "</p" not in body):
         return "html"
-    if BBCODE_END.search(body):
+    if BBCODE_END.search(body) and BBCODE_END.search(CODE.sub("", body)):
         return "bbcode"
     return "markdown" if MARKDOWN_SIGN.search(body) or JIRA_TAG.search(body) else "plain"
+
+
+def _remove_outside_code(pattern: re.Pattern[str], source: str) -> str:
+    if not pattern.search(source):
+        return source
+    in_code = bytearray(len(source))
+    for code in CODE.finditer(source):
+        in_code[code.start() : code.end()] = b"\1" * len(code[0])
+    return pattern.sub(lambda found: found[0] if in_code[found.start()] else "", source)
+
+
+def _paired(tags: Iterable[re.Match[str]]) -> set[int]:
+    """Find where the tags start that have a partner. A match's groups are its slash and name."""
+    starts: set[int] = set()
+    opened: dict[str, list[int]] = {}
+    for tag in tags:
+        same_name = opened.setdefault((tag[2] or "").lower(), [])
+        if not tag[1]:
+            same_name.append(tag.start())
+        elif same_name:
+            starts.update((same_name.pop(), tag.start()))
+    return starts
+
+
+def _escape_stray_tags(source: str, is_typed: bool = False) -> str:
+    """Turn into text the tags that a post only mentions, so that they hide nothing after them.
+
+    HTML that an engine wrote may use any element, and may leave a harmless one open. In what a
+    member typed, and inside code, only formatting that is properly closed counts as markup.
+    """
+    paired = _paired(HTML_TAG.finditer(source))
+    code_depth = 0
+
+    def escaped(tag: re.Match[str]) -> str:
+        nonlocal code_depth
+        if not tag[2]:
+            return "&lt;" if tag[0] == "<" else tag[0]
+        name, is_paired = tag[2].lower(), tag.start() in paired
+        if is_paired and name in ("code", "pre"):
+            code_depth += -1 if tag[1] else 1
+        # A tag with such attributes is an engine's, whose end was lost when the post was cut short.
+        is_cut = ('="' if name in FORMATTING_TAGS else ' class="') in tag[0]
+        is_whole = is_paired or is_cut or tag[0].endswith("/>") or NEEDS_NO_END.fullmatch(name)
+        if is_typed or code_depth:
+            is_markup = name in FORMATTING_TAGS and is_whole
+        else:
+            is_markup = name in FORMATTING_TAGS or is_whole
+        return tag[0] if is_markup else tag[0].replace("<", "&lt;")
+
+    return HTML_TAG.sub(escaped, source)
 
 
 def _from_html(source: str) -> str:
@@ -165,8 +256,7 @@ def _from_html(source: str) -> str:
     if tags**2 > MAX_CLONES and len(CLONED_TAG.findall(source)) * tags > MAX_CLONES:
         source = CLONED_TAG.sub(r"\1span", source)  # the same text, without the copies
     page = LexborHTMLParser(BLOCK_TAG.sub(r"\n\g<0>", source))
-    # An <aside> is a quoted reply or the preview of a link.
-    page.strip_tags(["script", "style", "aside"], recursive=False)
+    page.strip_tags(HIDDEN_TAGS, recursive=False)
     if "lightbox" in source:
         for caption in page.css(IMAGE_CAPTION):
             caption.decompose(recursive=False)
@@ -177,15 +267,26 @@ def _from_html(source: str) -> str:
     return page.body.text() if page.body else ""
 
 
+class _Markdown(MarkdownIt):
+    def validateLink(self, url: str) -> bool:  # noqa: N802
+        """Take `[ERROR]: timeout` and `handlers[i](event)` for text, not for links."""
+        return bool(LINK_ADDRESS.search(url))
+
+
+def _jira_monospace(state: StateInline, silent: bool) -> bool:
+    """Read `{{...}}` as written. It is code in Jira, and a template's placeholder elsewhere."""
+    code = JIRA_MONOSPACE.match(state.src, state.pos, state.posMax)
+    if code:
+        if not silent:
+            state.pending += code[0]
+        state.pos = code.end()
+    return bool(code)
+
+
 @cache
 def _markdown() -> MarkdownIt:
-    def known_tags_only(_renderer: Any, tokens: Any, index: int, *_: Any) -> str:
-        source: str = tokens[index].content  # `List<String>` is text
-        return source if HTML_TAG.match(source) else html.escape(source)
-
-    parser = MarkdownIt("commonmark").enable(["strikethrough", "table"])
-    parser.add_render_rule("html_inline", known_tags_only)
-    parser.add_render_rule("html_block", known_tags_only)
+    parser = _Markdown("commonmark").enable(["strikethrough", "table"])
+    parser.inline.ruler.push("jira_monospace", _jira_monospace)
     # Addresses are not compared, and a reference can repeat a long one thousands of times.
     parser.add_render_rule("link_open", lambda *_: "<a>")
     parser.add_render_rule("image", lambda *_: "<img>")
@@ -193,10 +294,14 @@ def _markdown() -> MarkdownIt:
 
 
 def _markdown_to_html(source: str) -> str:
-    source = JIRA_TAG.sub("", source)
+    def fenced(code: re.Match[str]) -> str:
+        return f"\n{'`' * 20}\n{code['jira']}\n{'`' * 20}\n" if code["macro"] else code[0]
+
+    if JIRA_TAG.search(source):
+        source = CODE.sub(fenced, _remove_outside_code(JIRA_TAG, source))
     if "|" in source and _table_cells(source) > MAX_TABLE_CELLS:
         raise MarkupError
-    return str(_markdown().render(source))
+    return _escape_stray_tags(_markdown().render(source), is_typed=True)
 
 
 def _table_cells(source: str) -> int:
@@ -219,19 +324,32 @@ def _quote_tag(open_quotes: list[str], closing: bool, is_reply: bool) -> str:
     return f"<{open_quotes[-1]}>"
 
 
+def _escape_bbcode_code(code: re.Match[str]) -> str:
+    if not code[3]:  # it is never closed
+        return code[0]
+    text = code[2].replace("[", "&#91;")
+    if not code[4]:  # phpBB has escaped the code already, and SMF ends its lines with <br />
+        text = re.sub("<br ?/>", "\n", text).replace("<", "&lt;")
+    return f"[{code[1]}]{text}{code[3]}"
+
+
 def _bbcode_to_html(source: str) -> str:
+    source = BBCODE_CODE.sub(_escape_bbcode_code, BARE_AMPERSAND.sub("&amp;", source))
+    source = _escape_stray_tags(source, is_typed=True)  # phpBB keeps links and smilies as HTML
+    source = BBCODE_BULLET.sub("\n", BBCODE_MEDIA.sub("", source))
+    paired = _paired(BBCODE_TAG.finditer(source))
     quotes: list[str] = []
 
     def element(tag: re.Match[str]) -> str:
-        closing, name = tag[1], tag[2].lower()
+        name = tag[2].lower()
+        if tag.start() not in paired:
+            return tag[0]
         if name == "quote":
-            return _quote_tag(quotes, bool(closing), is_reply="=" in tag[0])
-        if name in BBCODES_DROPPED:
-            return f"<{closing}aside>"
-        return "\n" if name in ("*", "code", "list") else ""
+            return _quote_tag(quotes, bool(tag[1]), is_reply="=" in tag[0])
+        if name in ("details", "spoiler"):  # the value is a heading
+            return "\n" + tag[0][:-1].partition("=")[2].partition(":")[0].strip('"') + "\n"
+        return "\n" if name in BBCODE_BLOCKS else ""
 
-    # phpBB keeps links as HTML among its BBCode. Any other bracket is the user's own.
-    source = re.sub("<", lambda at: "<" if HTML_TAG.match(source, at.start()) else "&lt;", source)
     return BBCODE_TAG.sub(element, source)
 
 
@@ -254,7 +372,7 @@ def _s9e_to_html(source: str) -> str:
 
 
 TO_HTML: dict[Markup, Callable[[str], str]] = {
-    "html": str,
+    "html": _escape_stray_tags,
     "markdown": _markdown_to_html,
     "bbcode": _bbcode_to_html,
     "s9e": _s9e_to_html,
