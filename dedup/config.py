@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -33,6 +33,7 @@ Device = Literal["auto", "cpu", "cuda"]
 # The settings that have a flag and a variable, and their places in the file.
 OVERRIDES = {
     "source": ("source", "url"),
+    "replies": ("source", "replies"),
     "store": ("store", "url"),
     "model": ("match", "model"),
     "reranker": ("match", "reranker"),
@@ -43,6 +44,9 @@ OVERRIDES = {
     "vectors": ("train", "vectors"),
 }
 THRESHOLD_KEYS = ("threshold", "precision")
+FILE_NAME = re.compile(
+    r".*\.(?:[ct]sv|txt|(?:nd)?jsonl?|parquet|pq|xlsx|gz|bz2|xz|zst)|\S*/\S*", re.IGNORECASE
+)
 CONNECTION_STRING = re.compile(r":(?!\\).*@|(pass\w*|pwd|\bhost|\bdbname)\s*=", re.IGNORECASE)
 
 
@@ -50,7 +54,17 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
-class Columns(Section):
+class ColumnNames(Section):
+    """For each field of a record, the name of the column that holds it."""
+
+    setting: ClassVar[str]  # where the config has these names
+    required: ClassVar[tuple[str, ...]]  # the id, the text that every row has, and any others
+
+
+class Columns(ColumnNames):
+    setting = "source.columns"
+    required = ("id", "title")
+
     id: str = "id"
     title: str = "title"
     body: str = "body"
@@ -63,6 +77,18 @@ class Columns(Section):
     closed: str = "closed"
 
 
+class ReplyColumns(ColumnNames):
+    setting = "source.reply_columns"
+    required = ("id", "body", "question_id")
+
+    id: str = "id"
+    question_id: str = "question_id"
+    body: str = "body"
+    created_at: str = "created_at"
+    author: str = "author"
+    accepted: str = "accepted"
+
+
 class SourceConfig(Section):
     url: str | None = Field(default=None, repr=False)
     preset: PresetName | None = None
@@ -72,6 +98,7 @@ class SourceConfig(Section):
     table: str = "questions"
     where: str | None = None  # empty where `init` has left it to the operator
     query: str | None = None
+    replies: str | None = None  # None reads the engine's own, and "" reads none
     members_only: bool = False
     url_template: str | None = Field(default=None, pattern=r"\{id\}")
     markup: Markup = "auto"
@@ -79,6 +106,7 @@ class SourceConfig(Section):
     day_first: bool | None = None
     max_removed_share: float = Field(default=0.25, ge=0, le=1)
     columns: Columns = Columns()
+    reply_columns: ReplyColumns = ReplyColumns()
 
 
 class StoreConfig(Section):
@@ -208,6 +236,11 @@ def is_database(source: str) -> bool:
     return "://" in source or source.lower().endswith((".db", ".sqlite", ".sqlite3"))
 
 
+def names_file(replies: str, folder: Path = Path()) -> bool:
+    """Whether source.replies names a file, rather than a table or a SELECT."""
+    return bool(FILE_NAME.fullmatch(replies)) or os.path.isfile(folder / replies)  # noqa: PTH113
+
+
 def is_mistyped_url(address: str) -> bool:
     """Whether what would be taken for a path was meant for a server, and may hold a password."""
     if "://" in address or os.path.exists(address):  # noqa: PTH110 (it never raises)
@@ -316,6 +349,8 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
             path = str(url).removeprefix(scheme)
             if "://" not in path and not path.startswith("file:"):
                 settings[section]["url"] = scheme + str(folder / Path(path).expanduser())
+    if (replies := settings.get("source", {}).get("replies")) and names_file(str(replies), folder):
+        settings["source"]["replies"] = str(folder / Path(str(replies)).expanduser())
     for section, key in (("store", "cache"), ("review", "folder"), ("train", "work_folder")):
         if path := settings.get(section, {}).get(key):
             settings[section][key] = str(folder / Path(str(path)).expanduser())

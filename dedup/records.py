@@ -27,6 +27,18 @@ class Question(NamedTuple):
     closed: bool = False
 
 
+class Reply(NamedTuple):
+    """An answer to a question, or any later post in its topic, as its source holds it."""
+
+    id: str
+    question_id: str
+    body: str
+    markup: Markup = "auto"
+    created_at: datetime | None = None
+    author: str = ""  # spelt as a question's author is
+    accepted: bool = False
+
+
 class Text(NamedTuple):
     """A post without its markup."""
 

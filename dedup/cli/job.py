@@ -65,6 +65,11 @@ def init(call: Invocation, url: str, prefix: str | None) -> None:
 
 @command("run")
 @click.argument("source", required=False)
+@click.option(
+    "--replies",
+    metavar="FILE",
+    help="A file, table or SELECT of the replies. Known engines and dumps need none.",
+)
 @model_option
 @click.option(
     "--reranker",

@@ -1,20 +1,35 @@
-"""Databases, their backups and files of questions, all read as Question records."""
+"""Databases, their backups and files of questions, all read as questions and replies."""
 
+import os
 from pathlib import Path
 
-from dedup.config import SourceConfig, is_database
+from dedup.config import SourceConfig, is_database, names_file
 from dedup.errors import InputError
 from dedup.io.streams import InputFile, plain_name
 from dedup.sources.backups import BackupSource, is_backup
-from dedup.sources.base import Source
-from dedup.sources.files import FileSource
-from dedup.sources.sql import SqlSource
+from dedup.sources.base import RepliesWithheldError, Source
+from dedup.sources.files import FileSource, ReplyFile
+from dedup.sources.sql import SqlSource, TableSource
 from dedup.sources.stackexchange import StackExchangeDump
 
-__all__ = ["Source", "open_source"]
+__all__ = ["RepliesWithheldError", "Source", "open_source"]
 
 
 def open_source(config: SourceConfig) -> Source:
+    source = _open_questions(config)
+    if config.replies == "":
+        source.named_replies = lambda _: None
+    elif config.replies and isinstance(source, TableSource) and not names_file(config.replies):
+        source.named_replies = source.replies_in_table
+    elif config.replies:
+        path = Path(config.replies).expanduser()
+        if not os.path.exists(path):  # noqa: PTH110 (it never raises)
+            raise InputError(f"There is no file of replies at {path}. Check the path.")
+        source.named_replies = ReplyFile(InputFile(path), config, source.warnings).replies
+    return source
+
+
+def _open_questions(config: SourceConfig) -> Source:
     if not config.url:
         raise InputError(
             "No source. Name a database URL or a dump, as in `dedup run questions.csv`, "

@@ -193,7 +193,8 @@ class BackupSource(TableSource):
 
     def _plain_spec(self) -> TableSpec:
         names, where = self._column_names(), (self.config.where or "").lower()
-        mapped = find_columns(names, self.config, f"The table {self._part}", self.warnings).values()
+        place = f"The table {self._part}"
+        mapped = find_columns(names, self.config.columns, place, self.warnings).values()
         return TableSpec(others=[name for name in names if name in mapped or name.lower() in where])
 
 

@@ -1,14 +1,21 @@
 """What the job asks of a source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable
 from functools import cached_property
 from pathlib import Path
 
-from dedup.records import Link, Question
+from dedup.errors import DedupError
+from dedup.records import Link, Question, Reply
+from dedup.sources.links import TopicLinks
 from dedup.sources.row_filter import RowHashFilter
 
 Questions = Generator[Question, None, None]  # closing it lets go of the source
+Replies = Generator[Reply, None, None]
+
+
+class RepliesWithheldError(DedupError):
+    """The forum has replies, but they cannot be read. Its questions can, so the run goes on."""
 
 
 def located(path: Path) -> Path:
@@ -20,6 +27,8 @@ def located(path: Path) -> Path:
 
 class Source(ABC):
     identity: str  # tells this forum from others; stored, so it never holds a password
+    # Reads what source.replies names, in place of the source's own replies.
+    named_replies: Callable[[RowHashFilter | None], Replies | None] | None = None
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -29,6 +38,22 @@ class Source(ABC):
     @abstractmethod
     def questions(self, row_filter: RowHashFilter | None = None) -> Questions:
         """Every question that a signed-out visitor can see, but those that the filter knows."""
+
+    def replies(self, row_filter: RowHashFilter | None = None) -> Replies | None:
+        """The replies that a signed-out visitor can see, or None if the source has no replies."""
+        return (self.named_replies or self._own_replies)(row_filter)
+
+    def _own_replies(self, _row_filter: RowHashFilter | None, /) -> Replies | None:
+        return None
+
+    @property
+    def replies_may_stray(self) -> bool:
+        """Whether the replies come apart from the questions, and so may name unknown ones."""
+        return self.named_replies is not None
+
+    def topic_links(self, question_urls: Iterable[tuple[str, str]]) -> TopicLinks:
+        """How links to this forum's topics look, given each question's id and address."""
+        return TopicLinks(question_urls)
 
     def continues(self, identity: str) -> bool:
         """Whether this may be the forum that a store last knew by another identity."""

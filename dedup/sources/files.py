@@ -1,23 +1,23 @@
-"""Questions in a CSV, TSV, JSON or Parquet file."""
+"""Questions or replies in a CSV, TSV, JSON or Parquet file."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from dedup.config import SourceConfig
+from dedup.config import ColumnNames, SourceConfig
 from dedup.errors import InputError
 from dedup.io.files import Record, Table, as_id, column_key
 from dedup.io.streams import POST_LIMIT, InputFile, TextFile, check_expansion, plain_name
-from dedup.sources.base import Questions, Source, located
+from dedup.sources.base import Questions, Replies, Source, located
 from dedup.sources.exports import find_export, with_export_columns
+from dedup.sources.replies import to_replies
 from dedup.sources.row_filter import RowHashFilter
 from dedup.sources.rows import (
-    REQUIRED,
     REVIEW_FIELDS,
     PlacedRows,
     find_columns,
@@ -42,41 +42,45 @@ DECODER = json.JSONDecoder(strict=False)
 Object = dict[str, Any]
 
 
-class FileSource(Source):
-    def __init__(self, file: InputFile, config: SourceConfig) -> None:
+class _RowFile:
+    """A file's rows, by the fields that `_columns` names."""
+
+    def __init__(self, file: InputFile, config: SourceConfig, warnings: list[str]) -> None:
         self._input, self._path, self._config = file, file.path, config
-        self.identity = str(located(file.path))
+        self.warnings = warnings
+
+    @property
+    def _columns(self) -> ColumnNames:
+        return self._config.columns
 
     @cached_property
     def _file(self) -> TextFile:
         return TextFile(self._input, self._config.encoding)
 
-    def questions(self, row_filter: RowHashFilter | None = None) -> Questions:
+    def _rows(self) -> Callable[[], PlacedRows]:
         suffix = plain_name(self._path).suffix
         if suffix in (".parquet", ".pq") or self._starts_with(PARQUET_SIGNATURE):
-            rows = partial(self._parquet, self._parquet_file())
-        elif suffix in (".jsonl", ".ndjson", ".json") or _is_json(self._file):
-            rows = partial(self._json, self._json_keys())
-        else:
-            rows = partial(self._delimited, self._table())
-        return to_questions(rows, self._config, row_filter, self.warnings)
+            return partial(self._parquet, self._parquet_file())
+        if suffix in (".jsonl", ".ndjson", ".json") or _is_json(self._file):
+            return partial(self._json, self._json_keys())
+        return partial(self._delimited, self._table())
 
     def _starts_with(self, signature: bytes) -> bool:
         with self._input.open() as stream:
             return stream.read(len(signature)) == signature
 
     def _table(self) -> Table:
-        needed = [getattr(self._config.columns, field) for field in REQUIRED]
+        needed = [getattr(self._columns, field) for field in self._columns.required]
         table = Table(
             self._file,
             lambda keys: keys >= set(map(column_key, needed)) or bool(find_export(keys)),
-            f"the columns {' and '.join(needed)} (set other names under [source.columns])",
+            f"the columns {' and '.join(needed)} (set other names under [{self._columns.setting}])",
         )
         self._config = with_export_columns(self._config, table.names)
         return table
 
     def _delimited(self, table: Table) -> PlacedRows:
-        names = find_columns(table.names, self._config, str(self._path), self.warnings)
+        names = find_columns(table.names, self._columns, str(self._path), self.warnings)
         keys = {field: column_key(name) for field, name in names.items()}
         header: list[str] = []
         usual_id = None
@@ -94,7 +98,7 @@ class FileSource(Source):
                 field: cells[index] if index < len(cells) and cells[index] != NULL else None
                 for field, index in at.items()
             }
-            if not (row["title"] or row.get("body")) and TOTAL.fullmatch(cells[0].strip()):
+            if not (row.get("title") or row.get("body")) and TOTAL.fullmatch(cells[0].strip()):
                 continue
             if len(tags) > 1:
                 row["category"] = [cells[index] for index in tags if index < len(cells)]
@@ -109,7 +113,7 @@ class FileSource(Source):
         """
         if not any(record.columns[len(record.cells) :]):
             return
-        is_whole = row["id"] is not None and row["title"] is not None
+        is_whole = all(row[field] is not None for field in self._columns.required)
         if not is_whole or _id_pattern(row["id"]) != _id_pattern(usual_id or row["id"]):
             raise InputError(
                 f"{self._path}, line {record.line} has fewer cells than the header. "
@@ -120,7 +124,7 @@ class FileSource(Source):
 
     def _json(self, keys: dict[str, str]) -> PlacedRows:
         # Writers leave out keys whose value is null, so a key is only missing if no object has it.
-        paths = [name for _, name in self._config.columns if "." in name]
+        paths = [name for _, name in self._columns if "." in name]
         seen: dict[str, str] = {}  # by column key
         for place, record in self._objects():
             if record.get("pull_request") is not None and "html_url" in record:
@@ -133,14 +137,14 @@ class FileSource(Source):
                 seen.update((column_key(name), name) for name in record)
             row = {field: keyed.get(key) for field, key in keys.items()}
             if row.get("id") is None:
-                find_columns(seen.values(), self._config, place)
+                find_columns(seen.values(), self._columns, place)
             yield place, row
         if seen:
-            find_columns(seen.values(), self._config, str(self._path))
+            find_columns(seen.values(), self._columns, str(self._path))
 
     def _objects(self) -> Iterator[tuple[str, Object]]:
-        columns = self._config.columns
-        id_key, title_key = (column_key(name.split(".")[0]) for name in (columns.id, columns.title))
+        names = [getattr(self._columns, field) for field in self._columns.required[:2]]
+        id_key, title_key = (column_key(name.split(".")[0]) for name in names)
         return _read_objects(self._file, id_key, title_key)
 
     def _json_keys(self) -> dict[str, str]:
@@ -151,7 +155,7 @@ class FileSource(Source):
             names.update(dict.fromkeys(record))
             is_array = bool(IN_ARRAY.search(place))
         self._config = with_export_columns(self._config, names, is_json_array=is_array)
-        found = dict(self._config.columns) | match_columns([*names], self._config, self.warnings)
+        found = dict(self._columns) | match_columns([*names], self._columns, self.warnings)
         return {field: column_key(name) for field, name in found.items() if name}
 
     def _parquet_file(self) -> Any:
@@ -168,7 +172,7 @@ class FileSource(Source):
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             check_expansion(self._path, packed, sum(group.total_byte_size for group in groups))
             names = file.schema_arrow.names
-            columns = find_columns(names, self._config, str(self._path), self.warnings)
+            columns = find_columns(names, self._columns, str(self._path), self.warnings)
             number = unpacked = 0
             for batch in file.iter_batches(PARQUET_ROWS, columns=sorted(set(columns.values()))):
                 for record in batch.to_pylist():
@@ -177,6 +181,24 @@ class FileSource(Source):
                     check_expansion(self._path, packed, unpacked)
                     row = {field: record[name] for field, name in columns.items()}
                     yield f"{self._path}, row {number}", row
+
+
+class FileSource(_RowFile, Source):
+    def __init__(self, file: InputFile, config: SourceConfig) -> None:
+        super().__init__(file, config, [])
+        self.identity = str(located(file.path))
+
+    def questions(self, row_filter: RowHashFilter | None = None) -> Questions:
+        return to_questions(self._rows(), self._config, row_filter, self.warnings)
+
+
+class ReplyFile(_RowFile):
+    @property
+    def _columns(self) -> ColumnNames:
+        return self._config.reply_columns
+
+    def replies(self, row_filter: RowHashFilter | None = None) -> Replies:
+        return to_replies(self._rows(), self._config, row_filter)
 
 
 @contextmanager

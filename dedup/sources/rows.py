@@ -2,14 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from decimal import Decimal
 from operator import itemgetter
 from typing import Any, cast
 from urllib.parse import quote
 
-from dedup.config import SourceConfig
+from dedup.config import ColumnNames, SourceConfig
 from dedup.errors import InputError
 from dedup.io.files import NO_VALUE, ROUNDED, as_id, column_key
 from dedup.io.streams import POST_LIMIT, detect_encoding, too_long
@@ -19,9 +20,8 @@ from dedup.sources.dates import DateReader
 from dedup.sources.row_filter import RowHashFilter
 
 Row = Mapping[str, Any]  # by our own field names
-PlacedRows = Iterator[tuple[str, Row]]  # each with words that say where it is
+PlacedRows = Generator[tuple[str, Row], None, None]  # each with words that say where it is
 
-REQUIRED = ("id", "title")
 REVIEW_FIELDS = ("author", "closed")  # they change no match, so a doubt about one stops no run
 THOUSANDS_MARK = re.compile(r"[.,'\u2019\s](?=\d{3}\b)")
 NEGATIVE = re.compile(r"[\u2212\u2013](.+)|\((.+)\)|(.+)-")
@@ -60,40 +60,40 @@ TAG_SEPARATOR = re.compile(r"[,;|]")
 
 
 def find_columns(
-    available: Iterable[str], config: SourceConfig, place: str, warnings: list[str] | None = None
+    available: Iterable[str], columns: ColumnNames, place: str, warnings: list[str] | None = None
 ) -> dict[str, str]:
     """The column behind each of our fields. Those that the config names must exist.
 
     A caller that takes warnings also gets a column such as `content` for a missing `body`.
     """
     names = list(available)
-    found = match_columns(names, config, warnings)
-    for field, name in config.columns:
-        is_needed = field in REQUIRED or field in config.columns.model_fields_set
+    found = match_columns(names, columns, warnings)
+    for field, name in columns:
+        is_needed = field in columns.required or field in columns.model_fields_set
         if name and is_needed and field not in found:
             raise InputError(
                 f"{place} has no column {name!r}, only {', '.join(names[:30])[:1000]}. "
-                f"Set source.columns.{field} in the config."
+                f"Set {columns.setting}.{field} in the config."
             )
     return found
 
 
 def match_columns(
-    names: list[str], config: SourceConfig, warnings: list[str] | None = None
+    names: list[str], columns: ColumnNames, warnings: list[str] | None = None
 ) -> dict[str, str]:
     by_key = {column_key(name): name for name in names if name}
     found = {}
-    for field, name in config.columns:
+    for field, name in columns:
         if name and (column := name if name in names else by_key.get(column_key(name))):
             found[field] = column
     if warnings is None:
         return found
     for field, synonyms in SYNONYMS.items():
-        if field in found or field in config.columns.model_fields_set:
+        if field in found or field in columns.model_fields_set:
             continue
         likely = [name for key, name in by_key.items() if key in synonyms]
         likely = [name for name in likely if name not in found.values()]
-        setting = f"source.columns.{field}"
+        setting = f"{columns.setting}.{field}"
         if len(likely) == 1:
             found[field] = likely[0]
             said = f'The column {likely[0]!r} is read as {field}. Set {setting} to it, or to "".'
@@ -121,7 +121,7 @@ def to_questions(
 
 
 def read_rows(
-    chosen: PlacedRows,
+    chosen: Iterable[tuple[str, Row]],
     rows: Callable[[], PlacedRows],
     config: SourceConfig,
     warnings: list[str] | None = None,
@@ -129,22 +129,11 @@ def read_rows(
     """The chosen rows. The others may be asked which way round their dates are."""
     read_date = DateReader(config.day_first, lambda: (row.get("created_at") for _, row in rows()))
     for place, row in chosen:
-        question_id = as_id(as_text(row.get("id")))
-        if not question_id:
-            raise InputError(f"{place} has no id. Give every question one.")
-        if len(question_id) > ID_LENGTH or not question_id.isprintable():
-            raise InputError(f"{place}: an id must be up to {ID_LENGTH} printable characters.")
-        if ROUNDED.fullmatch(question_id):
-            raise InputError(
-                f"{place}: a spreadsheet has rounded the id {question_id}. Export the ids as text."
-            )
-        title, body = _text_of(row, "title", place), _text_of(row, "body", place)
+        question_id = id_of(row, "id", place)
+        title, body = text_of(row, "title", place), text_of(row, "body", place)
         if len(title) + len(body) > POST_LIMIT:
             raise too_long(place)
-        try:
-            created_at = read_date(row.get("created_at"))
-        except ValueError as error:
-            raise InputError(f"{place}: {str(row['created_at'])[:40]!r} {error}.") from None
+        created_at = date_of(row, read_date, place)
         # Votes only choose a cluster's canonical question: not worth a failed run.
         if (votes := _votes(row.get("votes"))) is None and warnings is not None:
             shown = str(row["votes"])[:40]
@@ -159,9 +148,9 @@ def read_rows(
             _categories(row.get("category")),
             _url(question_id, row, config),
             votes or 0,
-            _is_true(row.get("answered")),
-            _author(row.get("author")),
-            _is_true(row.get("closed")),
+            is_true(row.get("answered")),
+            as_author(row.get("author")),
+            is_true(row.get("closed")),
         )
 
 
@@ -177,7 +166,27 @@ def as_text(value: object) -> str:
     return str(value)
 
 
-def _text_of(row: Row, field: str, place: str) -> str:
+def id_of(row: Row, field: str, place: str) -> str:
+    found = as_id(as_text(row.get(field)))
+    if not found:
+        raise InputError(f"{place} has no {field}. Give every row one.")
+    if len(found) > ID_LENGTH or not found.isprintable():
+        raise InputError(f"{place}: an id must be up to {ID_LENGTH} printable characters.")
+    if ROUNDED.fullmatch(found):
+        raise InputError(
+            f"{place}: a spreadsheet has rounded the id {found}. Export the ids as text."
+        )
+    return found
+
+
+def date_of(row: Row, read_date: DateReader, place: str) -> datetime | None:
+    try:
+        return read_date(row.get("created_at"))
+    except ValueError as error:
+        raise InputError(f"{place}: {str(row['created_at'])[:40]!r} {error}.") from None
+
+
+def text_of(row: Row, field: str, place: str) -> str:
     if isinstance(value := row.get(field), dict):
         raise InputError(
             f"{place}: the {field} is an object, not text. "
@@ -186,11 +195,11 @@ def _text_of(row: Row, field: str, place: str) -> str:
     return as_text(value)
 
 
-def _is_true(value: object) -> bool:
+def is_true(value: object) -> bool:
     return value is not None and not FALSE.fullmatch(as_text(value).strip())
 
 
-def _author(value: object) -> str:
+def as_author(value: object) -> str:
     if isinstance(value, dict):
         value = None if value.get("is_bot") else next(filter(None, map(value.get, AUTHOR_KEYS)), "")
     if isinstance(value, bytes) and not value.isascii():  # a binary key

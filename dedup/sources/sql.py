@@ -10,16 +10,17 @@ from uuid import UUID
 
 import sqlalchemy as sa
 
-from dedup.config import SourceConfig
+from dedup.config import ColumnNames, SourceConfig
 from dedup.errors import InputError
 from dedup.io.database import AnySelect, Database
 from dedup.records import Link
-from dedup.sources.base import Questions, Source
+from dedup.sources.base import Questions, Replies, Source
 from dedup.sources.connection import ROWS_AT_ONCE, ForumDatabase, read_only
 from dedup.sources.presets import PRESETS
 from dedup.sources.recognise import visibility_columns
+from dedup.sources.replies import to_replies
 from dedup.sources.row_filter import RowHashFilter
-from dedup.sources.rows import REVIEW_FIELDS, Row, find_columns, read_rows
+from dedup.sources.rows import REVIEW_FIELDS, PlacedRows, Row, find_columns, read_rows
 
 SELECT = re.compile(r"(?:\s|\(|--[^\n]*\n|/\*.*?\*/)*(?:select|with)\b", re.IGNORECASE | re.DOTALL)
 BACKUP = "the backup "  # starts a backup's identity
@@ -64,6 +65,19 @@ class TableSource(Source):
         ) as rows:  # a bad row lets go of the database too
             yield from read_rows(rows, self._placed_rows, self.config)
 
+    def replies_in_table(self, row_filter: RowHashFilter | None = None) -> Replies:
+        """The replies in the table or SELECT that source.replies names."""
+        named = self.config.replies or ""
+        selection = {"query": named} if SELECT.match(named) else {"query": None, "table": named}
+        config = self.config.model_copy(update={"where": None, **selection})
+
+        def rows() -> PlacedRows:
+            with self._open() as forum:
+                for row in _plain_rows(forum, config, config.reply_columns, None, self.warnings):
+                    yield f"Reply {str(row['id'])[:40]}", row
+
+        return to_replies(rows, self.config, row_filter)
+
     def check_visibility(self, *, is_first_run: bool) -> None:
         config = self.config
         if config.preset or config.query or (config.where or "").strip():
@@ -97,7 +111,9 @@ class TableSource(Source):
                 rows = self._preset.questions(forum, self.config)
                 rows = row_filter.filter(rows, dict) if row_filter else rows
             else:
-                rows = _plain_rows(forum, self.config, row_filter, self.warnings)
+                rows = _plain_rows(
+                    forum, self.config, self.config.columns, row_filter, self.warnings
+                )
             for row in rows:
                 yield "A row" if row["id"] is None else f"Question {str(row['id'])[:40]}", row
             if forum.closed_by and not self.config.members_only:
@@ -129,6 +145,7 @@ class SqlSource(TableSource):
 def _plain_rows(
     forum: ForumDatabase,
     config: SourceConfig,
+    columns: ColumnNames,
     row_filter: RowHashFilter | None,
     warnings: list[str],
 ) -> Iterator[Row]:
@@ -139,7 +156,7 @@ def _plain_rows(
         place, table = f"The table {config.table}", forum.plain_table(config.table)
         wanted = [
             name
-            for field, name in find_columns(table.c.keys(), config, place, warnings).items()
+            for field, name in find_columns(table.c.keys(), columns, place, warnings).items()
             if field not in REVIEW_FIELDS or forum.may_read(table.c[name])
         ]
         query = sa.select(*(table.c[name] for name in dict.fromkeys(wanted)))
@@ -148,7 +165,7 @@ def _plain_rows(
     with forum.stream(query) as result:
         names = list(result.keys())
         places = {
-            f: names.index(c) for f, c in find_columns(names, config, place, warnings).items()
+            f: names.index(c) for f, c in find_columns(names, columns, place, warnings).items()
         }
         rows = chain.from_iterable(_raw_batches(result))
         for values in row_filter.filter(rows, tuple, layout=places) if row_filter else rows:
