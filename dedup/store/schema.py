@@ -23,7 +23,7 @@ ESCAPE = re.compile("\x1a([0-9a-f]+);")
 
 _escaping: WeakSet[sa.Dialect] = WeakSet()  # each connection has a dialect of its own
 
-REVISION = "0003"
+REVISION = "0004"
 VERSION_TABLE = "dedup_alembic_version"
 
 ID = sa.String(ID_LENGTH)
@@ -94,7 +94,7 @@ def _table(name: str, key: str, nullable: str = "", index: str = "", **columns: 
         all_tables,
         *(sa.Column(c, kind, nullable=c in nullable.split()) for c, kind in columns.items()),
         sa.PrimaryKeyConstraint(*key.split()),
-        *([sa.Index(f"{name}_by_{index}", index)] if index else []),
+        *(sa.Index(f"{name}_by_{column}", column) for column in index.split()),
     )
 
 
@@ -114,6 +114,7 @@ members = _table(
     question_id=ID,
     score=sa.Double,
 )
+suggestions = _pair_table("dedup_suggestions")
 
 # Private.
 questions = _table(
@@ -137,6 +138,29 @@ questions = _table(
     first_seen_at=MOMENT,
     state=sa.String(16),
     reach=sa.Double,  # the kth similarity: that of its last candidate
+)
+replies = _table(
+    "dedup_replies",
+    key="id",
+    nullable="created_at",
+    index="question_id row_hash",
+    id=ID,
+    question_id=ID,
+    row_hash=sa.BigInteger,  # of the source's raw row
+    created_at=MOMENT,
+    author=DIGEST,
+    accepted=sa.Boolean,
+    excerpt=AnyText,
+    terms=BYTES,  # 32-bit hashes of its distinct words
+)
+reply_links = _table(
+    "dedup_reply_links", key="reply_id linked_id", index="linked_id", reply_id=ID, linked_id=ID
+)
+changed_topics = _table(  # those whose changes the suggestions have yet to follow
+    "dedup_changed_topics", key="question_id", nullable="since", question_id=ID, since=MOMENT
+)
+suggestion_searches = _table(  # what was retrieved for each question whose suggestions stand
+    "dedup_suggestion_searches", key="question_id", question_id=ID, data=BYTES
 )
 encodings = _table("dedup_encodings", key="text_digest", text_digest=DIGEST, data=BYTES)
 reranker_embeddings = _table(
