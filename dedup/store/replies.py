@@ -73,13 +73,14 @@ def row_hashes(db: sa.Connection) -> Iterator[int]:
 
 def row_hashes_of(db: sa.Connection, ids: Iterable[str]) -> dict[str, int]:
     query = sa.select(replies.c.id, replies.c.row_hash)
-    return {key: row_hash for key, row_hash in bulk.select(db, query, replies.c.id, ids)}
+    return {row.id: row.row_hash for row in bulk.select(db, query, replies.c.id, ids)}
 
 
 def with_row_hashes(db: sa.Connection, hashes: Iterable[int]) -> dict[str, str]:
     """The ids of the replies with these hashes, each with its question's."""
     query = sa.select(replies.c.id, replies.c.question_id)
-    return {key: topic for key, topic in bulk.select(db, query, replies.c.row_hash, hashes)}
+    found = bulk.select(db, query, replies.c.row_hash, hashes)
+    return {row.id: row.question_id for row in found}
 
 
 def of_removed_questions(db: sa.Connection) -> list[str]:
