@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import compress
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -86,7 +87,7 @@ class Changes:
     stored: int
     removed: set[str] = field(default_factory=set)
     recorded_duplicates: set[Link] | None = None
-    row_hashes: Arrays | None = None  # what to cache once they are in, if that differs
+    row_hashes: Arrays | None = None  # to be cached after ingesting; None if the cache is current
     new: int = 0
     changed: int = 0
     retitled: int = 0
@@ -114,23 +115,67 @@ def scan(
         yield changes
 
 
+class HashedRows(NamedTuple):
+    """The hashes of a source's raw rows, each with the id that its row holds.
+
+    An id has several hashes if the source repeats its row with differences that are not read.
+    """
+
+    hashes: np.ndarray
+    ids: np.ndarray
+
+    @classmethod
+    def restore(cls, cached: Arrays | None) -> Self:
+        if not cached:
+            return cls(np.empty(0, np.uint64), packed([]))
+        return cls(cached["marks"], cached["ids"])
+
+    def take(self, is_taken: np.ndarray) -> "HashedRows":
+        return HashedRows(self.hashes[is_taken], self.ids[is_taken])
+
+    def ids_among(self, ids: np.ndarray) -> list[str]:
+        return unpacked(self.ids[is_among(self.ids, ids)])
+
+    def to_cache(self, more: "HashedRows") -> Arrays:
+        """These rows and some more, sorted by hash as RowHashFilter needs them."""
+        hashes, ids = map(np.concatenate, zip(self, more, strict=True))
+        order = hashes.argsort(kind="stable")
+        return {"marks": hashes[order], "ids": ids[order]}
+
+
 class _Scanner:
     def __init__(self, store: Store, changes: Changes, author_key: str, everything: bool) -> None:
         self._author_key = bytes.fromhex(author_key)
         self._store, self._changes, self._everything = store, changes, everything
-        self._read: dict[str, int] = {}  # the rows that the filter let through, by digest
-        self._hashes = array("Q")
-        self._differing: list[str] = []
+        self._parsed: dict[str, int] = {}  # a short form of each parsed question's digest, by id
+        self._hashes = array("Q")  # of those questions' raw rows, in the same order
+        self._edited: list[str] = []
 
     def read(self, source: Source, cache: Cache, config: Config) -> None:
-        row_hashes = None if self._everything else cache.load(ROW_HASHES)
-        hashes, ids = (
-            (row_hashes["marks"], row_hashes["ids"])
-            if row_hashes
-            else (np.empty(0, np.uint64), packed([]))
-        )
+        """Fill in the changes. A row whose hash the last run cached is skipped without parsing."""
+        cached = HashedRows.restore(None if self._everything else cache.load(ROW_HASHES))
+        is_skipped = self._parse_other_rows(source, cached, config)
+        skipped, missed = cached.take(is_skipped), cached.take(~is_skipped)
+
+        # A question cannot be both unchanged and edited, unless two rows share its id.
+        if repeated := skipped.ids_among(packed(self._edited)):
+            raise _two_questions(repeated[0])
+        if len(cached.ids):
+            not_skipped = set(unpacked(missed.ids)).difference(skipped.ids_among(missed.ids))
+            self._changes.removed = not_skipped - self._parsed.keys()
+        elif self._changes.stored:
+            with self._store.reading() as db:
+                self._changes.removed = {
+                    key for key in questions.ids(db) if key not in self._parsed
+                }
+        if self._parsed or len(missed.ids):
+            parsed = HashedRows(np.frombuffer(self._hashes, np.uint64), packed(self._parsed))
+            self._changes.row_hashes = skipped.to_cache(parsed)
+
+    def _parse_other_rows(self, source: Source, cached: HashedRows, config: Config) -> np.ndarray:
+        """Compare the uncached rows with the store, and tell which cached rows came by."""
         settings = config.source.model_dump_json(exclude={"url"}) + config.policy.model_dump_json()
-        row_filter = RowHashFilter(hashes, f"{READING} {settings}")
+        row_filter = RowHashFilter(cached.hashes, f"{READING} {settings}")
         policy = PolicyFilter(config.policy)
         with closing(source.questions(row_filter)) as found:
             admitted = progress("Reading", filter(policy.admits, found))
@@ -140,24 +185,7 @@ class _Scanner:
         self._changes.warnings += policy.check(
             saw_all=not row_filter.seen.any(), has_categories=bool(config.source.preset)
         )
-
-        unchanged = ids[row_filter.seen]
-        if twice := unpacked(unchanged[is_among(unchanged, packed(self._differing))]):
-            raise _two_questions(twice[0])
-        if row_hashes:
-            unmet = ids[~row_filter.seen]
-            unmet = unmet[~is_among(unmet, unchanged[is_among(unchanged, unmet)])]
-            self._changes.removed = set(unpacked(unmet)) - self._read.keys()
-        elif self._changes.stored:
-            with self._store.reading() as db:
-                self._changes.removed = {key for key in questions.ids(db) if key not in self._read}
-        if self._read or not row_filter.seen.all():
-            hashes = np.concatenate(
-                [hashes[row_filter.seen], np.frombuffer(self._hashes, np.uint64)]
-            )
-            order = hashes.argsort(kind="stable")
-            ids = np.concatenate([unchanged, packed(self._read)])
-            self._changes.row_hashes = {"marks": hashes[order], "ids": ids[order]}
+        return row_filter.seen
 
     def _note(self, question: Question, row_hash: int) -> tuple[Question, Digests] | None:
         """The question with its digests, unless the same row has come before."""
@@ -166,15 +194,16 @@ class _Scanner:
             hashed = blake2b(name, key=self._author_key, digest_size=16).hexdigest()
             question = question._replace(author=hashed)
         digests = Digests(_row_digest(question), digest(" ".join(question.title.split())))
-        if question.id in self._read:
-            if self._read[question.id] != hash(digests.row):
+        if question.id in self._parsed:
+            if self._parsed[question.id] != hash(digests.row):
                 raise _two_questions(question.id)
             return None
-        self._read[question.id] = hash(digests.row)
+        self._parsed[question.id] = hash(digests.row)
         self._hashes.append(row_hash)
         return question, digests
 
     def _compare(self, batch: list[tuple[Question, Digests]]) -> None:
+        """Count the questions that are new or edited, and set them aside for cleaning."""
         changes, known = self._changes, {}
         if changes.stored:
             with self._store.reading() as db:
@@ -184,7 +213,7 @@ class _Scanner:
             if before := known.get(question.id):
                 changes.changed += _has_changed(before.row, digests.row)
                 changes.retitled += before.title != digests.title
-                self._differing.append(question.id)
+                self._edited.append(question.id)
             else:
                 changes.new += 1
         wanted = batch if self._everything else compress(batch, differs)
@@ -202,7 +231,7 @@ def _review_digest(author: str, closed: bool) -> str:
 
 
 def _has_changed(stored: str, read: str) -> bool:
-    """Whether the source's row has, rather than only the way that it is read."""
+    """Whether the row itself has changed, and not only the way that this release reads it."""
     compared = None if stored.endswith(READING_TAG) else COMMON_DIGITS
     return stored[:compared] != read[:compared]
 
