@@ -4,11 +4,15 @@ import csv
 import io
 import re
 import secrets
+import shutil
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import contextmanager, suppress
+from enum import Enum
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from dedup.errors import DedupError, InputError
@@ -18,12 +22,19 @@ SEPARATORS = ",;\t|"
 QUOTING_OPTIONAL = "\t|"  # databases write these without CSV's quoting, spreadsheets with it
 HEADER_WITHIN = 50  # lines
 NAME_LIMIT = 200  # characters of a column's name
-WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 NO_VALUE = r"|null|nil|none|undefined|na[nt]?|#?n/a|<na>|\\n|-"  # a pattern, in any case
 ROUNDED = re.compile(r"\d(?:[.,]\d*)?E\+\d+", re.IGNORECASE)  # a long id, by a spreadsheet
 # What database shells print around a table: the rule under its header, and the count of rows.
 RULE = re.compile(r"[\s:+|]*--[-\s:+|]*")
 FOOTER = re.compile(r"\(\d+ rows?(?: affected)?\)|```")
+# How databases write a missing value. In a file that quotes all its text, as R's do, more may be.
+NULLS = frozenset({"NULL", "\\N", "[NULL]"})
+NULLS_AMONG_QUOTED = NULLS | {"null", "NA", "NaN", "nan", "None"}
+QUOTED_WORD = re.compile(r'("[\w\[\]]{2,6})"')
+BACKSLASHED = re.compile(r'\\(["\\\r\n])')
+
+PARTIAL_NAME = re.compile(r"\.(.{1,40})\.[0-9a-f]{12}\.partial")
+PARTIAL_LIFETIME = 600  # seconds after its last write, by when its writer is surely dead
 
 # Spreadsheets write TRUE and FALSE in their user's language.
 VERDICT_WORDS = {
@@ -35,8 +46,8 @@ MEANINGS = {word: meaning for meaning, words in VERDICT_WORDS.items() for word i
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """The lines of a text file, which may be compressed."""
-    return TextFile(path, encoding).lines()
+    """Read a text file, which may be compressed and may hold a few bytes that are no text."""
+    return TextFile(path, encoding, lenient=True).lines()
 
 
 def as_id(cell: str) -> str:
@@ -49,6 +60,12 @@ def as_id(cell: str) -> str:
 def column_key(name: str) -> str:
     """Makes `Created At`, `createdAt` and `created_at` one name."""
     return re.sub(r"[\W_]+", "", name).casefold()
+
+
+class Quoting(Enum):
+    DOUBLED = 'a quote inside quoted text is ""'
+    BACKSLASH = 'it is \\", as Spark and MySQL write it'
+    NONE = "a quote is a character like any other"
 
 
 class Record(NamedTuple):
@@ -70,9 +87,6 @@ class Table:
         csv.field_size_limit(POST_LIMIT)
         self._file = path if isinstance(path, TextFile) else TextFile(path, encoding)
         self.path, self._is_header = self._file.path, is_header
-        with self._file.open() as stream:
-            if stream.read(4) in WORKBOOK_SIGNATURES:
-                raise InputError(f"{self.path} is a workbook or a zip archive. Save it as CSV.")
         opening = [line[:100_000] for line in islice(self._file.lines(), HEADER_WITHIN)]
         for self._header_line, line in enumerate(opening, 1):
             for self.separator in SEPARATORS:
@@ -81,6 +95,8 @@ class Table:
                 )
                 self.columns = _keys(self.names)
                 if is_header(set(self.columns)):
+                    is_quoted = line.rstrip().endswith('"') and line.startswith('"')
+                    self._nulls = NULLS_AMONG_QUOTED if is_quoted else NULLS
                     return
         first = f"It starts with {opening[0].strip()[:80]!r}." if opening else "It is empty."
         raise InputError(f"{self.path} has no header with {expected}. {first}")
@@ -94,8 +110,7 @@ class Table:
         """The rows that are not blank. An export made in pages repeats its header, or alters it."""
         columns, known = self.columns, set(self.columns)
         self._check_unique(columns, unique)
-        quoted = self.separator not in QUOTING_OPTIONAL or self._is_quoted()
-        for line, _, cells in self._cells(quoted):
+        for line, _, cells in self._cells(self._quoting):
             if _is_filler(cells):
                 continue
             if column_key(cells[0][:NAME_LIMIT]) in known and self._is_header(set(_keys(cells))):
@@ -114,32 +129,60 @@ class Table:
             if columns.count(name) > 1:
                 raise InputError(f"{self.path} has two columns named {name}. Rename one.")
 
+    @cached_property
+    def _quoting(self) -> Quoting:
+        has_backslashes = self._file.contains('\\"') and self._fits(Quoting.BACKSLASH)
+        if has_backslashes and not self._fits(Quoting.DOUBLED):
+            return Quoting.BACKSLASH
+        if self.separator in QUOTING_OPTIONAL and not self._is_quoted():
+            return Quoting.NONE
+        return Quoting.DOUBLED
+
+    def _fits(self, quoting: Quoting) -> bool:
+        try:
+            return not any(any(cells[len(self.columns) :]) for *_, cells in self._cells(quoting))
+        except InputError:
+            return False
+
     def _is_quoted(self) -> bool:
-        """Not if quotes break CSV's rules, nor if they join lines or cells that fit as they are."""
+        """It is not if quotes break CSV's rules, or join lines or cells that fit as they are."""
         width, quotes_join = len(self.columns), False
         try:
-            for first, last, cells in self._cells(quoted=True):
+            for first, last, cells in self._cells(Quoting.DOUBLED):
                 quotes_join |= last > first or 0 < len(cells) < width
         except InputError:
             return False
-        lines = (cells for _, _, cells in self._cells(quoted=False) if not _is_filler(cells))
+        lines = (cells for _, _, cells in self._cells(Quoting.NONE) if not _is_filler(cells))
         return not (quotes_join and all(len(cells) == width and cells[0] for cells in lines))
 
-    def _cells(self, quoted: bool) -> Iterator[tuple[int, int, list[str]]]:
-        """Each row's first line, last line and cells."""
-        reader = csv.reader(
-            islice(self._file.lines(), self._header_line, None),
+    def _cells(self, quoting: Quoting) -> Iterator[tuple[int, int, list[str]]]:
+        """Yield each row's first line, last line and cells. A database's NULL is an empty cell."""
+        raw: list[str] = []  # the lines of the present row
+
+        def lines() -> Iterator[str]:
+            for text in islice(self._file.lines(), self._header_line, None):
+                raw.append(BACKSLASHED.sub(_unescaped, text) if is_escaped else text)
+                yield raw[-1]
+
+        is_escaped = quoting is Quoting.BACKSLASH
+        parse = partial(
+            csv.reader,
             delimiter=self.separator,
-            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+            quoting=csv.QUOTE_NONE if quoting is Quoting.NONE else csv.QUOTE_MINIMAL,
             skipinitialspace=True,
             strict=True,
         )
         line = self._header_line + 1
         try:
-            for cells in reader:
-                last = self._header_line + reader.line_num
-                yield line, last, cells
-                line = last + 1
+            for cells in parse(lines()):
+                if not self._nulls.isdisjoint(cells):
+                    # The parser does not say which cells had quotes, so mark those and parse again.
+                    marked = next(parse(QUOTED_WORD.sub(r'\1 "', text) for text in raw))
+                    pairs = zip(cells, marked, strict=True)
+                    cells = ["" if bare in self._nulls else cell for cell, bare in pairs]
+                yield line, line + len(raw) - 1, cells
+                line += len(raw)
+                raw.clear()
         except csv.Error as error:
             if "field limit" in str(error):
                 raise too_long(f"{self.path}, line {line}") from None
@@ -147,6 +190,10 @@ class Table:
                 f"{self.path}, line {line}: a quote is misplaced or never closed. "
                 'Inside quoted text, write " as "".'
             ) from None
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return '""' if escape[1] == '"' else escape[1]
 
 
 def _is_filler(cells: list[str]) -> bool:
@@ -169,16 +216,31 @@ def writing(path: Path, encoding: str = "utf-8") -> Iterator[io.TextIOWrapper]:
             yield stream
         return
     target = path.resolve()
+    _remove_abandoned(target)
     # The name is this writer's own, as another process may be writing the same file.
-    partial = target.parent / f".{target.name[:40]}.{secrets.token_hex(6)}.partial"
+    copy = target.parent / f".{target.name[:40]}.{secrets.token_hex(6)}.partial"
     try:
-        with partial.open("x", encoding=encoding, newline="") as stream:
-            if target.is_file():
-                partial.chmod(target.stat().st_mode)
+        # While the slow part runs the file has no name, so a kill leaves nothing of it.
+        with TemporaryFile("w+", encoding=encoding, newline="", dir=target.parent) as stream:
             yield stream
-        partial.replace(target)
+            stream.seek(0)
+            with copy.open("xb") as named:
+                if target.is_file():
+                    copy.chmod(target.stat().st_mode)
+                shutil.copyfileobj(stream.buffer, named)
+        copy.replace(target)
     except OSError as error:
         raise DedupError(f"Cannot write {path}: {error.strerror}.") from None
     finally:
-        if partial.is_file():
-            partial.unlink()
+        if copy.is_file():
+            copy.unlink()
+
+
+def _remove_abandoned(target: Path) -> None:
+    """Delete what killed writers left beside a file, as it may hold posts that are now hidden."""
+    for copy in target.parent.glob(".*.partial"):
+        if name := PARTIAL_NAME.fullmatch(copy.name):
+            with suppress(OSError):  # another user's, or gone already
+                is_old = time.time() - copy.stat().st_mtime > PARTIAL_LIFETIME
+                if is_old or name[1] == target.name[:40]:
+                    copy.unlink()

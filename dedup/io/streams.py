@@ -1,16 +1,17 @@
 """Input files as streams of bytes or text, decompressed and decoded, within limits on size."""
 
+import codecs
 import io
+import re
 import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from itertools import filterfalse
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import chardet
 from xopen import xopen
 
 from dedup.errors import InputError
@@ -19,7 +20,9 @@ POST_LIMIT = 32 * 2**20  # characters in one post, line or XML element
 EXPANSION_LIMIT = 200  # times an archive's size; forum text reaches about 10
 EXPANSION_ALLOWANCE = 256 * 2**20  # below this size, any ratio is harmless
 BLOCK = 2**20
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+ZIP_OR_WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+UNDECODED = re.compile("[\udc80-\udcff]")  # the bytes that "surrogateescape" lets through
+ACCENT_OR_QUOTE = re.compile("[\xa0-\xff\u2013-\u2122]")
 OPEN_FILES = Path("/proc/self/fd")
 COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 
@@ -45,8 +48,7 @@ def plain_name(path: Path) -> Path:
 
 
 def detect_encoding(data: bytes) -> str:
-    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)
-    return found["encoding"] or "cp1252"  # None stands for binary data
+    return "cp1252" if UNDECODED.search(data.decode(errors="surrogateescape")) else "utf-8"
 
 
 class InputFile:
@@ -134,30 +136,75 @@ class _Checked(io.RawIOBase):
 
 
 class TextFile:
-    """Text in the named encoding, or else in UTF-8, UTF-16 or Windows-1252."""
+    """Text in the named encoding, or else wholly in UTF-8, UTF-16 or Windows-1252.
 
-    def __init__(self, file: Path | InputFile, encoding: str | None = None) -> None:
+    Bytes that do not fit are refused. A `lenient` file shows them as escapes instead, which suits
+    a reader that needs none of the prose, such as that of a moderator's sheet.
+    """
+
+    def __init__(
+        self, file: Path | InputFile, encoding: str | None = None, *, lenient: bool = False
+    ) -> None:
         file = InputFile(file) if isinstance(file, Path) else file
         self.path, self.open = file.path, file.open
-        self.size, sample = 0, b""
-        # This quick pass also meets a bomb or damage before a parser has spent minutes on it.
+        self._errors = "backslashreplace" if lenient else "strict"
         with self.open() as stream:
-            while block := stream.read(BLOCK) + stream.readline(BLOCK):
-                self.size += len(block)
-                if not sample and not block.isascii():
-                    sample = next(filterfalse(bytes.isascii, block.splitlines()))
-        self._encoding = encoding or detect_encoding(sample)
-        self._errors = "strict" if encoding else "replace"
+            start = stream.peek(4)
+            if start.startswith(ZIP_OR_WORKBOOK):
+                raise InputError(
+                    f"{self.path} is a workbook or a zip archive. Save it as CSV if it is a "
+                    "workbook. Otherwise unpack it, and name the file inside."
+                )
+            # This quick pass meets a bomb or damage before a parser has spent minutes on it.
+            self.size = sum(map(len, iter(partial(stream.read, BLOCK), b"")))
+        is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        self._encoding = encoding or ("utf-16" if is_utf16 else self._single_encoding(lenient))
+
+    def _single_encoding(self, lenient: bool) -> str:
+        utf8_line = other_line = 0
+        for number, line in self._non_ascii_lines("utf-8"):
+            is_valid = not UNDECODED.search(line)
+            if not is_valid:
+                other_line = other_line or number
+            if is_valid or ACCENT_OR_QUOTE.search(line):
+                utf8_line = utf8_line or number
+        if utf8_line and other_line and not lenient:
+            raise InputError(
+                f"{self.path}, line {other_line} is not in UTF-8, but line {utf8_line} has text "
+                "that is. Save the whole file as UTF-8. If all of it is in another encoding, "
+                "name that in source.encoding."
+            )
+        return "cp1252" if other_line and not utf8_line else "utf-8"
+
+    def _non_ascii_lines(self, encoding: str) -> Iterator[tuple[int, str]]:
+        with self.open() as stream:
+            text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")
+            for number, line in enumerate(iter(partial(text.readline, POST_LIMIT), ""), 1):
+                if not line.isascii():
+                    yield number, line
 
     @contextmanager
     def open_text(self) -> Iterator[io.TextIOWrapper]:
         with self.open() as stream:
             try:
                 yield io.TextIOWrapper(stream, self._encoding, self._errors, newline="")
-            except (UnicodeError, LookupError) as error:
+            except (UnicodeError, LookupError):
                 raise InputError(
-                    f"Cannot decode {self.path}: {error}. Check source.encoding."
+                    f"{self._first_undecoded()} cannot be read as {self._encoding}. "
+                    "Save the file as UTF-8, or name its encoding in source.encoding."
                 ) from None
+
+    def _first_undecoded(self) -> str:
+        with suppress(UnicodeError, LookupError):  # UTF-16 that is cut short, or no encoding at all
+            for number, line in self._non_ascii_lines(self._encoding):
+                if UNDECODED.search(line):
+                    return f"{self.path}, line {number}"
+        return str(self.path)
+
+    def contains(self, piece: str) -> bool:
+        with self.open_text() as text:
+            blocks = iter(lambda: text.read(BLOCK) + text.readline(BLOCK), "")
+            return any(piece in block for block in blocks)
 
     def lines(self) -> Iterator[str]:
         with self.open_text() as text:

@@ -20,7 +20,9 @@ ANY_WORD = re.compile(r"[^\W_]")
 MAX_FIELD_LENGTH = 2000  # characters of a category or a URL
 IDS_NAMED = 10  # in one warning
 UNPARSED = "Read as plain text, since the markup could not be parsed"
-UNDECODED = "Some characters are garbled, so check the source's encoding"
+UNDECODED = "Most accented text is garbled, so check the encoding of the source"
+SOUND = "sound"  # no fault: a post with characters beyond ASCII, none of which is garbled
+FEW_GARBLED = 5  # so many new posts may all quote garbled text, as bug reports do
 # The replacement character, or UTF-8 that was read as Windows-1252.
 GARBLED = re.compile("\ufffd|[\xc2\xc3\xd0\xd1][\xa1-\xbf]|\xe2\u20ac")
 
@@ -46,6 +48,8 @@ def ingest(store: Store, cache: Cache, executor: Executor, changes: Changes) -> 
             bar.update(len(rows))
     if changes.row_hashes:
         cache.save(ROW_HASHES, changes.row_hashes, changes.visible)
+    if len(faulty[UNDECODED]) <= max(len(faulty.pop(SOUND, [])), 0 if is_empty else FEW_GARBLED):
+        del faulty[UNDECODED]
     return [_warning(fault, ids) for fault, ids in faulty.items()]
 
 
@@ -63,8 +67,8 @@ def _clean_batch(spilled: bytes) -> tuple[list[CleanedRow], list[tuple[str, str]
         rows.append(_cleaned(question, text, row_digest, title_digest))
         if not is_parsed:
             faults.append((UNPARSED, question.id))
-        if any(not part.isascii() and GARBLED.search(part) for part in text):
-            faults.append((UNDECODED, question.id))
+        if not all(map(str.isascii, text)):
+            faults.append((UNDECODED if any(map(GARBLED.search, text)) else SOUND, question.id))
     return rows, faults
 
 

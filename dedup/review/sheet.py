@@ -13,7 +13,7 @@ from xxhash import xxh3_128_hexdigest
 
 from dedup.errors import InputError
 from dedup.io.files import MEANINGS, ROUNDED, Table, as_id, column_key
-from dedup.io.streams import plain_name
+from dedup.io.streams import TextFile, plain_name
 from dedup.records import ID_LENGTH, Link, in_utc
 from dedup.review.workbook import is_workbook, read_workbook
 
@@ -100,7 +100,7 @@ def read_sheet(path: Path) -> Sheet:
 
 
 def _table_rows(path: Path) -> Rows:
-    table = Table(path, _is_header, EXPECTED)
+    table = Table(TextFile(path, lenient=True), _is_header, EXPECTED)
     blank = dict.fromkeys(table.columns, "")
     return ((Place(line), blank | cells) for line, cells in table.rows(*COLUMNS))
 

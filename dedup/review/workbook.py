@@ -1,11 +1,13 @@
 """Excel workbooks, written for moderators and read back from them."""
 
 import re
+import tempfile
 import warnings
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
+from xml.etree import ElementTree
 from zipfile import ZipFile
 
 from dedup.errors import InputError
@@ -17,6 +19,12 @@ MAX_UNPACKED = 512 * 2**20  # bytes
 MAX_COLUMNS = 200  # that are read
 EXACT_BELOW = 10**15  # a spreadsheet keeps 15 digits of a number
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+CHARACTER_CODE = re.compile(r"_(?=x[0-9A-Fa-f]{4}_)")  # a workbook reads _x0020_ as a space
+# Excel's "Strict Open XML" differs from its usual format in little but these names.
+STRICT_NAMES = {
+    b"purl.oclc.org/ooxml/spreadsheetml/": b"schemas.openxmlformats.org/spreadsheetml/2006/",
+    b"purl.oclc.org/ooxml/officeDocument/": b"schemas.openxmlformats.org/officeDocument/2006/",
+}
 # In characters, by the end of a column's name.
 WIDTHS = {"title": 36, "excerpt": 56, "_at": 17, "url": 30, "category": 18, "pair": 16}
 WRAPPED = ("title", "excerpt")
@@ -41,9 +49,7 @@ def write_workbook(stream: IO[bytes], header: Sequence[str], rows: Iterable[Iter
 
     def cell(value: Any, style: str, link: str = "") -> Any:
         is_text = isinstance(value, str)
-        made = WriteOnlyCell(
-            sheet, NOT_IN_XML.sub("", value)[:MAX_CELL_LENGTH] if is_text else value
-        )
+        made = WriteOnlyCell(sheet, _escaped(value) if is_text else value)
         made.style = style
         if is_text:
             made.data_type = "s"  # or else text that starts with = is written as a formula
@@ -68,6 +74,10 @@ def write_workbook(stream: IO[bytes], header: Sequence[str], rows: Iterable[Iter
     if "verdict" in header and written:
         sheet.data_validations.append(_verdict_list(letters["verdict"], written))
     book.save(stream)
+
+
+def _escaped(text: str) -> str:
+    return CHARACTER_CODE.sub("_x005F_", NOT_IN_XML.sub("", text))[:MAX_CELL_LENGTH]
 
 
 def _width(name: str) -> int:
@@ -145,11 +155,16 @@ def read_workbook(path: Path) -> dict[str, list[tuple[int, list[str]]]]:
     from openpyxl import load_workbook
 
     try:
-        with path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
-            if sum(part.file_size for part in ZipFile(stream).infolist()) > MAX_UNPACKED:
+        with (
+            ZipFile(path) as saved,
+            tempfile.TemporaryFile() as stream,
+            warnings.catch_warnings(action="ignore"),
+        ):
+            if sum(part.file_size for part in saved.infolist()) > MAX_UNPACKED:
                 raise InputError(
                     f"{path} unpacks to over {MAX_UNPACKED // 2**20} MB. Save it as CSV instead."
                 )
+            _copy_plainly(saved, stream)
             book = load_workbook(stream, read_only=True, data_only=True, keep_links=False)
             return {tab.title: _rows(tab) for tab in book.worksheets}
     except (InputError, MemoryError):
@@ -159,6 +174,20 @@ def read_workbook(path: Path) -> dict[str, list[tuple[int, list[str]]]]:
             f"{path} is damaged, has a password, or is not an .xlsx workbook. "
             "Save it again as .xlsx or CSV."
         ) from None
+
+
+def _copy_plainly(saved: ZipFile, stream: IO[bytes]) -> None:
+    """openpyxl finds no tab in a strict workbook, and refuses styles that Excel accepts."""
+    with ZipFile(stream, "w") as copy:
+        for name in saved.namelist():
+            part = saved.read(name)
+            for strict, usual in STRICT_NAMES.items():
+                part = part.replace(strict, usual)
+            if name == "xl/styles.xml":  # only the number formats matter, as they mark the dates
+                styles = ElementTree.fromstring(part)
+                styles[:] = [kind for kind in styles if kind.tag.endswith(("numFmts", "cellXfs"))]
+                part = ElementTree.tostring(styles)
+            copy.writestr(name, part)
 
 
 def _rows(tab: Any) -> list[tuple[int, list[str]]]:
@@ -173,4 +202,4 @@ def _text(value: object) -> str:
         return f"{value:E}"  # as a CSV would show it, so that it is not taken for an exact id
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return "" if value is None else str(value)
+    return "" if value is None else str(value).replace("_x005F_", "_")

@@ -117,3 +117,31 @@ def test_too_many_rows_are_refused(lite, monkeypatch):
     lite.run()
     assert "Add --limit" in refusal("export", "out.xlsx", "--store", lite.url)
     assert len(lite.queue("--new")) > 3
+
+
+def test_text_that_looks_like_a_character_code_stays_as_it_is():
+    with Path("out.xlsx").open("wb") as stream:
+        workbook.write_workbook(stream, ["title"], [["Start_x0020_Date"]])
+    with ZipFile("out.xlsx") as saved:
+        assert any(b"Start_x005F_x0020_Date" in saved.read(name) for name in saved.namelist())
+    assert workbook.read_workbook(Path("out.xlsx"))["dedup"][1] == (2, ["Start_x0020_Date"])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {usual: strict for strict, usual in workbook.STRICT_NAMES.items()},
+        {b"</fills>": b"<fill/></fills>", b'<family val="2"': b'<family val="34"'},
+    ],
+    ids=["strict", "odd styles"],
+)
+def test_a_workbook_as_other_programs_save_it(changes):
+    write_tabs("usual.xlsx", tab=[["p2_1", "yes", datetime(2024, 5, 7, 10)]])
+    with ZipFile("usual.xlsx") as usual, ZipFile("other.xlsx", "w") as other:
+        for name in usual.namelist():
+            part = usual.read(name)
+            for old, new in changes.items():
+                part = part.replace(old, new)
+            other.writestr(name, part)
+    rows = [(1, ["p2_1", "yes", "2024-05-07 10:00:00"])]
+    assert workbook.read_workbook(Path("other.xlsx")) == {"tab": rows}

@@ -70,6 +70,48 @@ def test_the_first_accent_may_come_late(encoding):
 
 
 @pytest.mark.parametrize(
+    ("rows", "line"),
+    [
+        (b"1,Caf\xc3\xa9\n2,Caf\xe9\n", 3),
+        (b"1,Caf\xe9\n2,\xe4\xb8\xad\n", 2),
+        (b"1,a\n2,Caf\xc3\xa9 or caf\xe9\n", 3),
+        (b"1,Caf\xe9\n2,\x81\n", 3),
+    ],
+)
+def test_bytes_of_another_encoding_are_refused_by_their_line(rows, line):
+    with pytest.raises(InputError, match=f"q.csv, line {line} (is not|cannot be)"):
+        read(file_of(b"id,title\n" + rows))
+
+
+def test_windows_1252_with_two_bytes_that_happen_to_be_utf_8():
+    title = "\u201eGru\xdf\u201c"
+    assert read(file_of(f"id,title\n1,{title}".encode("cp1252")))[0].title == title
+
+
+def test_a_note_in_another_encoding_costs_no_verdict():
+    sheet = file_of(b"pair,verdict,title,note\np2_1,yes,Caf\xc3\xa9,d\xe9j\xe0 vu\n")
+    assert [entry.link for entry in read_sheet(Path(sheet)).entries] == [Link.between("1", "2")]
+
+
+@pytest.mark.parametrize(
+    ("text", "cells"),
+    [
+        ('id,title,body\n1,NULL,"NULL"', ("", "NULL")),
+        ('id,title,body\n1,"a\n""NULL""",NULL', ('a\n"NULL"', "")),
+        ("id\ttitle\tbody\n1\tNULL pointer\t\\N", ("NULL pointer", "")),
+        ('"id","title","body"\n1,"NA",NA', ("NA", "")),
+        ("id,title,body\n1,NA,None", ("NA", "None")),
+        ('id,title,body\n1,"A 9\\" pan","C:\\\\new \\"x\\""', ('A 9" pan', 'C:\\new "x"')),
+        ('id,title,body\n1,"A 9"" pan","C:\\"', ('A 9" pan', "C:\\")),
+        ('id,title,body\n1,"C:\\","\\\\host \\""x\\"""', ("C:\\", '\\\\host \\"x\\"')),
+    ],
+)
+def test_nulls_and_escapes_as_databases_write_them(text, cells):
+    (question,) = read(file_of(text))
+    assert (question.title, question.body) == cells
+
+
+@pytest.mark.parametrize(
     "text",
     [
         json.dumps(ROWS),
@@ -272,6 +314,23 @@ def test_a_run_names_the_posts_that_it_could_not_read_well():
     assert (summary["questions"], summary["clusters"]) == (4, 0)
     stored = pd.read_sql("SELECT url FROM dedup_questions WHERE url > ''", "sqlite:///dedup.db")
     assert list(stored["url"]) == ["https://a.example/1"]
+
+
+def test_a_post_that_quotes_garbled_text_among_sound_ones_gets_no_warning():
+    titles = ["Why Caf\xc3\xa9?", "Caf\xe9 rides", "It\u2019s flat"]
+    rows = [{"id": number, "title": title} for number, title in enumerate(titles)]
+    assert not [w for w in facts("run", write_csv("q.csv", rows))["warnings"] if "garbled" in w]
+
+
+def test_a_killed_writer_leaves_no_copy_for_long():
+    left = [Path(f".{name}.0123456789ab.partial") for name in ("out.csv", "old.csv", "live.csv")]
+    for path in left:
+        path.write_text("private")
+    os.utime(left[1], (0, 0))
+    with writing(Path("out.csv")) as stream:
+        stream.write("private")
+        stream.flush()
+        assert list(Path().iterdir()) == [left[2]]
 
 
 def test_two_writers_of_one_file_do_not_mix():
