@@ -23,6 +23,7 @@ from dedup.io.keys import is_among, packed, unpacked
 from dedup.job.policy import PolicyFilter
 from dedup.records import Link, Question
 from dedup.sources import Source
+from dedup.sources.dated import are_one_series
 from dedup.sources.row_filter import RowHashFilter
 from dedup.store import Store, questions
 from dedup.store.cache import ROW_HASHES, Arrays, Cache
@@ -174,7 +175,8 @@ class _Scanner:
 
     def _parse_other_rows(self, source: Source, cached: HashedRows, config: Config) -> np.ndarray:
         """Compare the uncached rows with the store, and tell which cached rows came by."""
-        settings = config.source.model_dump_json(exclude={"url"}) + config.policy.model_dump_json()
+        settings = config.source.model_dump_json(exclude={"url", "replies"})
+        settings += config.policy.model_dump_json()
         row_filter = RowHashFilter(cached.hashes, f"{READING} {settings}")
         policy = PolicyFilter(config.policy)
         with closing(source.questions(row_filter)) as found:

@@ -8,6 +8,7 @@ from dedup.errors import InputError
 from dedup.io.streams import InputFile, plain_name
 from dedup.sources.backups import BackupSource, is_backup
 from dedup.sources.base import RepliesWithheldError, Source
+from dedup.sources.dated import newest
 from dedup.sources.files import FileSource, ReplyFile
 from dedup.sources.sql import SqlSource, TableSource
 from dedup.sources.stackexchange import StackExchangeDump
@@ -16,13 +17,14 @@ __all__ = ["RepliesWithheldError", "Source", "open_source"]
 
 
 def open_source(config: SourceConfig) -> Source:
+    config = config.model_copy(update={"url": config.url and newest(config.url)})
     source = _open_questions(config)
     if config.replies == "":
         source.named_replies = lambda _: None
     elif config.replies and isinstance(source, TableSource) and not names_file(config.replies):
         source.named_replies = source.replies_in_table
     elif config.replies:
-        path = Path(config.replies).expanduser()
+        path = Path(newest(config.replies)).expanduser()
         if not os.path.exists(path):  # noqa: PTH110 (it never raises)
             raise InputError(f"There is no file of replies at {path}. Check the path.")
         source.named_replies = ReplyFile(InputFile(path), config, source.warnings).replies

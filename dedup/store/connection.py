@@ -1,21 +1,15 @@
-"""Opening a store, its transactions, and its locks.
-
-The system or the server holds a lock, so it ends with the process that took it.
-"""
+"""Opening a store: its connection, its transactions and its migration."""
 
 import logging
-import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property
-from pathlib import Path
 
-import filelock
 import sqlalchemy as sa
 
-from dedup.errors import DedupError, InputError, StoreBusyError
+from dedup.errors import DedupError, InputError
 from dedup.io.database import Database
-from dedup.store import metadata, placement, schema, verdicts
+from dedup.store import backup, locks, metadata, placement, schema, verdicts
 from dedup.store.metadata import Metadata
 from dedup.store.placement import Placement
 from dedup.store.schema import REVISION, runs
@@ -37,13 +31,6 @@ SESSION_SETUP = {
     "mysql": ["SET SESSION wait_timeout = 28800"],
 }
 
-# A server takes a moment to notice that the last holder has gone.
-GRACE_SECONDS = 1
-EXPORT_WAIT_SECONDS = 600
-RUN_LOCK, EXPORT_LOCK = "dedup", "dedupx"
-PG_KEY = "hashtext(:name), hashtext(:schema)"
-MYSQL_KEY = "LEFT(CONCAT(:name, '_', DATABASE()), 64)"
-
 
 class Store:
     """One connection does all the work, so that a run which loses its lock can write no more."""
@@ -57,10 +44,17 @@ class Store:
         self.database = database
         self._cleanup = cleanup
         self._placement: Placement | None = None
+        self._session: locks.Session | None = None
+        self._is_locked = False
 
     @cached_property
     def _connection(self) -> sa.Connection:
+        if self.database.file:
+            with suppress(OSError):  # the file exists already, or else connecting will say why not
+                self.database.file.touch(mode=0o600, exist_ok=False)
         connection = self._cleanup.enter_context(self.database.connect(force_unicode=True))
+        if self.database.kind == "postgresql":
+            self._session = locks.Session(connection, self.database)
         for statement in SESSION_SETUP[self.database.kind]:
             connection.exec_driver_sql(statement)
         if self.database.kind == "postgresql":
@@ -77,7 +71,7 @@ class Store:
 
     @property
     def placement(self) -> Placement | None:
-        """Its schema, on PostgreSQL."""
+        """Which schema holds the store. Only PostgreSQL has one."""
         return self._placement if self.database.kind == "postgresql" and self._connection else None
 
     def reading(self) -> AbstractContextManager[sa.Connection]:
@@ -91,6 +85,8 @@ class Store:
         with self._connection.begin():
             if self.database.kind == "sqlite":  # its driver would begin late, and not for DDL
                 self._connection.exec_driver_sql(sqlite_begin)
+            elif self._session:
+                self._session.check(self._connection)
             yield self._connection
 
     def exists(self) -> bool:
@@ -101,24 +97,41 @@ class Store:
             return schema.revision(db) is not None
 
     def load_metadata(self) -> Metadata:
-        """The defaults, for a store that does not exist yet."""
+        """A store that does not exist yet gives the defaults."""
         if not self.exists():
             return Metadata()
         with self.reading() as db:
             return metadata.load(db)
 
     def load_verdicts(self) -> VerdictLog:
-        """Empty, for a store that does not exist yet."""
+        """A store that does not exist yet has none."""
         if not self.exists():
             return VerdictLog()
         with self.reading() as db:
             return verdicts.load(db)
 
     def migrate(self) -> None:
+        """Make the tables, or bring an older release's up to date. No run may be using them."""
+        if self._revision() != REVISION:
+            with nullcontext() if self._is_locked else self._holding(locks.RUN):
+                self._upgrade()
+
+    def _revision(self) -> str | None:
         with self.reading() as db:
             revision = schema.revision(db)
-        if revision == REVISION:
+        if revision and revision > REVISION:
+            raise InputError("A newer release of dedup wrote this store. Upgrade dedup to open it.")
+        return revision
+
+    def _upgrade(self) -> None:
+        revision = self._revision()
+        if revision == REVISION:  # the lock's last holder has done it
             return
+        if revision:
+            with self.reading() as db:
+                saved = backup.save_verdicts(db, self.database)
+            if saved:
+                log.info("Upgrading the store. A copy of its verdicts is in %s.", saved)
         with self.writing() as db:
             if self.placement:
                 placement.create_schema(db, self.placement)
@@ -146,7 +159,7 @@ class Store:
                 db.rollback()
 
     def warnings(self) -> list[str]:
-        """Of harm that our tables may do where they are."""
+        """Warn if our tables may harm the forum's backups where they are."""
         if not self.placement:
             return []
         is_new = not self.exists()
@@ -155,31 +168,29 @@ class Store:
 
     def lock(self) -> None:
         """Keep other runs out until this store is closed."""
-        if self.database.file:
-            self._cleanup.enter_context(_lock_file(self.database.file))
-        else:
-            with self.reading() as db:
-                _lock_server(db, str(self.database), self._schema)
+        self._cleanup.enter_context(self._holding(locks.RUN))
+        self._is_locked = True
+
+    def exporting(self) -> AbstractContextManager[None]:
+        """Wait for other exports, and keep them waiting. Runs go on."""
+        return self._holding(locks.EXPORT)
 
     @contextmanager
-    def exporting(self) -> Iterator[None]:
-        """Wait for other exports, and keep them waiting. Runs go on."""
+    def _holding(self, lock: locks.Lock) -> Iterator[None]:
         if self.database.file:
-            with _lock_export_file(self.database.file):
+            with locks.on_file(self.database.file, lock):
                 yield
             return
+        schema_name = self.placement.schema if self.placement else ""
         with self.reading() as db:
-            _lock_export_server(db, str(self.database), self._schema)
+            if not locks.acquire(db, lock, schema_name):
+                raise locks.busy(self.database)
         try:
             yield
         finally:
-            if not self._connection.invalidated:
-                with self.reading() as db:
-                    _unlock_export_server(db, self._schema)
-
-    @property
-    def _schema(self) -> str:
-        return self.placement.schema if self.placement else ""
+            # A connection that has dropped holds no lock.
+            with suppress(DedupError, sa.exc.SQLAlchemyError), self.reading() as db:
+                locks.release(db, lock, schema_name)
 
 
 @contextmanager
@@ -197,77 +208,3 @@ def open_store(url: str, *, exclusive: bool = False, may_be_new: bool = False) -
         if store.exists():
             store.migrate()
         yield store
-
-
-def _busy(store: object) -> StoreBusyError:
-    return StoreBusyError(f"Another run holds the store {store}. Try again when it has finished.")
-
-
-@contextmanager
-def _lock_file(database: Path) -> Iterator[None]:
-    if not database.parent.is_dir():
-        raise InputError(f"The store's folder {database.parent} does not exist. Create it.")
-    lock = filelock.FileLock(f"{database}.dedup-lock")
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise _busy(database) from None
-    except OSError as error:
-        raise InputError(
-            f"Cannot write beside {database}: {error.strerror}. Name another place with --store."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def _lock_server(db: sa.Connection, store: str, schema_name: str) -> None:
-    """Held until the connection closes."""
-    if not _acquire(db, RUN_LOCK, schema_name, GRACE_SECONDS):
-        raise _busy(store)
-
-
-@contextmanager
-def _lock_export_file(database: Path) -> Iterator[None]:
-    lock = filelock.FileLock(f"{database}.dedup-export-lock")
-    with suppress(OSError):  # where no file can be made, no pair can be marked as exported either
-        try:
-            lock.acquire(timeout=EXPORT_WAIT_SECONDS)
-        except filelock.Timeout:
-            raise _busy(database) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def _lock_export_server(db: sa.Connection, store: str, schema_name: str) -> None:
-    if not _acquire(db, EXPORT_LOCK, schema_name, EXPORT_WAIT_SECONDS):
-        raise _busy(store)
-
-
-def _unlock_export_server(db: sa.Connection, schema_name: str) -> None:
-    is_postgresql = db.dialect.name == "postgresql"
-    release = f"pg_advisory_unlock({PG_KEY})" if is_postgresql else f"RELEASE_LOCK({MYSQL_KEY})"
-    db.execute(sa.text(f"SELECT {release}"), {"name": EXPORT_LOCK, "schema": schema_name})
-
-
-def _acquire(db: sa.Connection, name: str, schema_name: str, seconds: int) -> bool:
-    key = {"name": name, "schema": schema_name}
-    if db.dialect.name == "postgresql":
-        deadline = time.monotonic() + seconds
-        while not db.scalar(sa.text(f"SELECT pg_try_advisory_lock({PG_KEY})"), key):
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(0.1)
-        return True
-    try:
-        return bool(db.scalar(sa.text(f"SELECT GET_LOCK({MYSQL_KEY}, {seconds})"), key))
-    except sa.exc.DBAPIError as error:
-        if "GET_LOCK" not in str(error.orig):
-            raise
-        raise InputError(
-            "This server refuses GET_LOCK, as Galera clusters do, so it cannot hold the store. "
-            "It can still be the source: add --store dedup.db, or set store.url."
-        ) from None

@@ -1,6 +1,7 @@
 """What a store keeps of its runs: the settings and state behind its results, and the run log."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -33,6 +34,8 @@ class Metadata:
     written: dict[str, bool] | None = None  # exported files' digests, and whether --new made each
     author_key: str | None = None  # the random key of the authors' hashes
     unannounced: list[dict[str, int]] | None = None  # for each recipient, sheets and their pairs
+    held_warnings: list[str] | None = None  # see `hold_warnings`
+    excluded_categories: list[str] | None = None  # those of the policy that the source has had
     last_cluster_id: int = 0
     evaluation: dict[str, Any] | None = None  # the outcome of the last `dedup evaluate`
 
@@ -45,6 +48,16 @@ def load(db: sa.Connection) -> Metadata:
 def save(db: sa.Connection, **values: Any) -> None:
     bulk.delete(db, metadata.c.name, values)
     bulk.insert(db, metadata, ((name, json.dumps(value)) for name, value in values.items()))
+
+
+def hold_warnings(db: sa.Connection, warnings: Sequence[str]) -> None:
+    """Keep warnings that no later run would find again, until a run has finished with them.
+
+    Call it in the transaction whose work they are about, so that a failure cannot lose them.
+    """
+    if warnings:
+        held = load(db).held_warnings or []
+        save(db, held_warnings=list(dict.fromkeys([*held, *warnings])))
 
 
 def start_run(db: sa.Connection) -> int:

@@ -11,7 +11,6 @@ from weakref import WeakSet
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
-from dedup.errors import InputError
 from dedup.records import ID_LENGTH
 
 Processor = Callable[[Any], Any]
@@ -221,8 +220,6 @@ def revision(db: sa.Connection) -> str | None:
 def upgrade(db: sa.Connection) -> None:
     from alembic import command, config
 
-    if (revision(db) or "") > REVISION:
-        raise InputError("A newer release of dedup wrote this store. Upgrade dedup to open it.")
     settings = config.Config(attributes={"connection": db})
     settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     command.upgrade(settings, "head")
