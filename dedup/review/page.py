@@ -1,41 +1,48 @@
 """The review page: one offline HTML file, on which moderators judge a pair at a time."""
 
 import re
-from base64 import b64encode
 from collections.abc import Iterable, Mapping
-from datetime import datetime
-from hashlib import sha256
-from importlib.resources import files
+from datetime import UTC, datetime, timedelta
+from heapq import nlargest
 
-import jinja2
+from dedup.records import Link
+from dedup.review import html
+from dedup.review.sheet import pair_key
 
-MAX_PAIRS = 20_000  # up to about 70 MB
-HEAD, TAIL = 1200, 400  # characters of a body; a pasted log has its error at the end
+MAX_PAIRS = 20_000  # about 50 MB on a support forum
+MAX_RECORDED = 20_000  # older verdicts are merely saved again, which changes nothing
 PAIR_KEY = re.compile(r'"pair": "([^"]+)"')  # inside a post's text, quotes are escaped
+EPOCH = datetime(1970, 1, 1)
 
 
 def long_excerpt(body: str) -> str:
-    return body if len(body) <= HEAD + TAIL else f"{body[:HEAD]}\n[…]\n{body[-TAIL:]}"
+    """Keep the whole stored body, since the one line in which two posts differ can be anywhere."""
+    return body
 
 
-def render(pairs: Iterable[Mapping[str, object]], forum_key: str, name: str) -> str:
-    """The browser keeps verdicts under `forum_key`, so a forum's next page still has them."""
-    page, script, style = (
-        (files("dedup.review") / f"page.{suffix}").read_text("utf-8")
-        for suffix in ("html", "js", "css")
-    )
-    templates = jinja2.Environment(autoescape=True)
-    templates.policies["json.dumps_kwargs"] = {"default": _date, "ensure_ascii": False}
-    return templates.from_string(page).render(
-        data={"forum": forum_key, "name": name, "pairs": list(pairs)},
-        script=script,
-        script_hash=b64encode(sha256(script.encode()).digest()).decode(),
-        style=style,
-    )
+def render(
+    pairs: Iterable[Mapping[str, object]],
+    forum_key: str,
+    name: str,
+    recorded: Mapping[Link, datetime] | None = None,
+) -> str:
+    """Return the review page for these pairs.
 
-
-def _date(moment: datetime) -> str:
-    return moment.isoformat(timespec="seconds")
+    The browser keeps verdicts under `forum_key`, and puts them in every file that it saves until
+    a page's `recorded`, the time of the moderators' latest decision on each pair, shows that the
+    store has them.
+    """
+    latest = nlargest(MAX_RECORDED, (recorded or {}).items(), key=lambda item: item[1])
+    data = {
+        "forum": forum_key,
+        "name": name,
+        "made_at": datetime.now(UTC),
+        "recorded": {
+            pair_key(*link): (time - EPOCH) // timedelta(milliseconds=1) for link, time in latest
+        },
+        "pairs": list(pairs),
+    }
+    return html.render("page.html", data=data)
 
 
 def pair_keys(page: str) -> list[str]:

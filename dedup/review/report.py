@@ -2,24 +2,24 @@
 
 import re
 from collections import Counter
+from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import jinja2
 import sqlalchemy as sa
 
 from dedup.clustering.stored import queue, queue_length
 from dedup.io.files import writing
-from dedup.records import now
+from dedup.records import age_order
+from dedup.review import charts, html
 from dedup.review.overwrite import STDOUT, replacing
 from dedup.store import Store, metadata, questions, verdicts, views
 from dedup.store.verdicts import VerdictLog
 
 RUNS_SHOWN = 10
-
-SCORE_BINS = 20
-SIZE_BINS = {"2": 2, "3": 3, "4": 4, "5": 5, "6-10": 10, "11-20": 20, "21-50": 50, "more": 2**63}
-WORD = re.compile(r"(\w+)")
+MONTHS_SHOWN = 36
+# Half a word would be marked as missing from the other post.
+EXCERPT = re.compile(rf".{{0,{views.EXCERPT}}}\S{{0,30}}", re.DOTALL)
 
 
 def overview(db: sa.Connection, log: VerdictLog) -> dict[str, Any]:
@@ -38,12 +38,6 @@ def overview(db: sa.Connection, log: VerdictLog) -> dict[str, Any]:
     }
 
 
-class Bar(NamedTuple):
-    label: str
-    value: int
-    is_flagged: bool = True
-
-
 def write_report(store: Store, out: Path, limit: int) -> None:
     if out == STDOUT:
         out = out.absolute()  # a report is always a file
@@ -51,52 +45,40 @@ def write_report(store: Store, out: Path, limit: int) -> None:
         log = verdicts.load(db)
         facts = overview(db, log)
         top = queue(db, verdicts.binding(db, log), facts["threshold"])[:limit]
-        posts = views.posts(db, (end for pair in top for end in pair[:2]))
-        scores, sizes = views.best_scores(db), views.cluster_sizes(db)
-        evaluation = metadata.load(db).evaluation
-
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("dedup.review", ""),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters.update(against=_against, grouped="{:,}".format)
-    page = templates.get_template("report.html").render(
-        **facts,
-        made_at=now(),
-        evaluation=evaluation,
-        scores=_score_bars(scores, facts["threshold"]),
-        sizes=_size_bars(sizes),
-        pairs=[(score, posts[question], posts[original]) for question, original, score in top],
-    )
+        posts = views.posts(db, (end for pair in top for end in pair[:2]), shorten=str)
+        page = html.render(
+            "report.html",
+            **facts,
+            reviewed=Counter(log.reviewed().values()),
+            months=_repeats_by_month(db),
+            evaluation=metadata.load(db).evaluation,
+            scores=charts.score_bars(views.best_scores(db), facts["threshold"]),
+            sizes=charts.size_bars(views.cluster_sizes(db)),
+            pairs=[(score, posts[question], posts[original]) for question, original, score in top],
+            excerpt=_excerpt,
+        )
     with store.exporting(), replacing(store, out, log), writing(out) as stream:
         stream.write(page)
 
 
-def _score_bars(scores: list[float], threshold: float) -> list[Bar]:
-    counts = Counter(min(int(score * SCORE_BINS), SCORE_BINS - 1) for score in scores)
-    return [
-        Bar(f"{n / SCORE_BINS:.2f}", counts[n], (n + 1) / SCORE_BINS > threshold)
-        for n in range(SCORE_BINS)
-    ]
+def _repeats_by_month(db: sa.Connection) -> list[charts.Bar]:
+    """Count the questions that have an older one in their cluster. Reposts are grey."""
+    clusters = views.ranked_clusters(db)
+    members = [member for cluster in clusters for member in cluster.members]
+    posts, details = views.posts(db, members), views.details(db, members)
+    repeats, reposts = list[datetime](), list[datetime]()
+    for cluster in clusters:
+        authors = set[str]()
+        for member in sorted(cluster.members, key=lambda m: age_order(m, posts[m].created_at)):
+            author, asked = details[member].author, posts[member].created_at
+            if authors and asked:
+                (reposts if author and author in authors else repeats).append(asked)
+            authors.add(author)
+    if not (repeats or reposts):
+        return []
+    return charts.month_bars(repeats, reposts, max(repeats + reposts), MONTHS_SHOWN)
 
 
-def _size_bars(sizes: Counter[int]) -> list[Bar]:
-    counts: Counter[str] = Counter()
-    for size, clusters in sizes.items():
-        counts[next(label for label, largest in SIZE_BINS.items() if size <= largest)] += clusters
-    return [Bar(label, counts[label]) for label in SIZE_BINS]
-
-
-def _against(text: str, other: str) -> list[tuple[str, bool]]:
-    """The text in pieces, each with whether it is a word that the other text lacks."""
-    shared = set(WORD.findall(other.casefold()))
-    pieces: list[tuple[str, bool]] = []
-    for piece in filter(None, WORD.split(text)):
-        differs = bool(WORD.match(piece)) and piece.casefold() not in shared
-        if differs and [lacked for _, lacked in pieces[-2:]] == [True, False]:
-            gap = pieces.pop()[0]  # one mark for a run of words
-            piece = pieces.pop()[0] + gap + piece
-        pieces.append((piece, differs))
-    return pieces
+def _excerpt(body: str) -> str:
+    start = EXCERPT.findall(body)[0]
+    return " ".join(start.split()) + "…" * (start != body)

@@ -1,98 +1,39 @@
 """The review page, in Chromium."""
 
-import os
-import shutil
-import time
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
 
+from dedup.records import Link, now
 from dedup.review.page import render
-from tests.support import Forum, example_rows, facts, read_csv, unavailable
+from dedup.review.sheet import as_text
+from tests.review.browser import CONTROL, ENTER, LEFT, SHIFT
+from tests.support import Forum, example_rows, facts, read_csv
 
-webdriver = pytest.importorskip("selenium.webdriver")
-
-FLAGS = [
-    *("--headless", "--disable-gpu", "--disable-dev-shm-usage", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update", "--disable-quic"),
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-]
 HOSTILE = '</script><img src=x onerror="document.title=1"><!-- {{ 7 * 7 }} &amp; "pair": "p1_2"'
 
 
-class Page:
-    def __init__(self, browser, downloads):
-        self.browser, self.downloads = browser, downloads
-
-    def open(self, path="review.html"):
-        self.browser.get(Path(path).resolve().as_uri())
-
-    def press(self, keys):
-        webdriver.ActionChains(self.browser).send_keys(keys).perform()
-
-    def find(self, selector):
-        return self.browser.find_elements("css selector", selector)
-
-    def text(self, selector):
-        return self.find(selector)[0].text
-
-    def pair(self):
-        about = (self.text(f"#{side} .about span") for side in ("question", "original"))
-        return tuple(int(text.removeprefix("#")) for text in about)
-
-    def resize(self, width, height):
-        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
-        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
-
-    def save(self):
-        keys = webdriver.ActionChains(self.browser).key_down(webdriver.Keys.CONTROL)
-        keys.send_keys("s").key_up(webdriver.Keys.CONTROL).perform()
-        for _ in range(600):
-            for file in self.downloads.glob("*.csv"):
-                if file.stat().st_size:
-                    return shutil.move(file, "saved.csv")
-            time.sleep(0.05)
-        pytest.fail("nothing was downloaded")
-
-
-@pytest.fixture(scope="module")
-def chromium(tmp_path_factory):
-    program, driver = map(shutil.which, ("chromium", "chromedriver"))
-    if not (program and driver):
-        unavailable("chromium and chromedriver are not installed")
-    options, downloads = webdriver.ChromeOptions(), tmp_path_factory.mktemp("downloads")
-    options.binary_location = program
-    for flag in FLAGS + ["--no-sandbox"] * (os.geteuid() == 0):
-        options.add_argument(flag)
-    allowed = {"profile.default_content_setting_values.automatic_downloads": 1}
-    options.add_experimental_option(
-        "prefs", {"download.default_directory": str(downloads)} | allowed
-    )
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        yield Page(browser, downloads)
-
-
-@pytest.fixture
-def page(chromium):
-    chromium.resize(1200, 800)
-    yield chromium
-    assert not chromium.browser.get_log("browser")  # no script error, and nothing was fetched
-
-
-def write_pairs(changes):
+def write_pairs(changes, recorded=None):
     """A page with a pair for each set of changes."""
     post = {"title": "A title", "excerpt": "", "created_at": None, "url": "", "category": ""}
+    both = {f"{side}_{name}": post[name] for side in ("question", "original") for name in post}
     pairs = [
-        {
-            f"{side}_{name}": value
-            for side in ("question", "original")
-            for name, value in post.items()
-        }
-        | {"pair": f"p{n}_0", "verdict": "", "score": 0.9, "question_id": n, "original_id": 0}
-        | own
+        both | {"verdict": "", "score": 0.9, "question_id": str(n), "original_id": "0"} | own
         for n, own in enumerate(changes, 1)
     ]
-    Path("review.html").write_text(render(pairs, str(Path.cwd()), "review"), "utf-8")
+    for pair in pairs:
+        pair |= {"pair": "p{question_id}_{original_id}".format(**pair), "export": "e1"}
+    Path("review.html").write_text(render(pairs, str(Path.cwd()), "review", recorded), "utf-8")
+
+
+def titled(*titles):
+    return [{"question_title": title} for title in titles]
+
+
+def saved(page):
+    """The verdicts in the file that the page saves, by the newer question's id."""
+    return {int(row["question_id"]): row["verdict"] for row in read_csv(page.save())}
 
 
 def test_a_review_by_keyboard_survives_a_reload_and_is_imported(page, lite):
@@ -116,22 +57,6 @@ def test_a_review_by_keyboard_survives_a_reload_and_is_imported(page, lite):
     assert queue[3] in lite.queue()
 
 
-def test_unsaved_verdicts_outlive_their_page_and_saved_ones_yield_to_the_store(page, lite):
-    lite.run()
-    queue = lite.queue()
-    lite.do("export", "review.html")
-    page.open()
-    page.press("sy")
-    page.save()
-    page.press("ny")
-    lite.judge({queue[1]: "undo"})
-    lite.sql("UPDATE dedup_verdicts SET decided_at = '2999-01-01 00:00:00.000000'")
-    lite.do("export", "review.html", "--limit", 3)
-    page.open()
-    saved = {row["pair"]: row["verdict"] for row in read_csv(page.save())}
-    assert saved == {"p{}_{}".format(*queue[2]): "no", "p{}_{}".format(*queue[3]): "yes"}
-
-
 def test_another_forums_page_shares_no_verdict(page, lite, new_database):
     for forum in (lite, Forum(new_database("sqlite"), example_rows())):
         forum.run()
@@ -141,17 +66,172 @@ def test_another_forums_page_shares_no_verdict(page, lite, new_database):
         page.press("y")
 
 
+def test_the_file_names_each_pair_its_export_and_when_it_was_judged(page):
+    titles = ['=1+1;=2, "twice"', "Größe"]
+    write_pairs(titled(*titles))
+    page.open()
+    page.press("ry")
+    first, second = read_csv(page.save())
+    assert abs(datetime.fromisoformat(first.pop("reviewed_at")[:-1]) - now()) < timedelta(hours=1)
+    assert first.pop("reviewer") == second["reviewer"] != ""
+    assert first == {
+        **{"pair": "p1_0", "verdict": "related", "export": "e1"},
+        **{"question_id": "1", "original_id": "0"},
+        **{"question_title": as_text(titles[0]), "original_title": "A title"},
+    }
+    assert second["question_title"] == titles[1]
+    assert "review folder" in page.text("#notice")
+
+
+def test_every_later_file_repeats_an_undo_but_only_of_a_verdict_that_was_saved(page):
+    write_pairs([{}] * 3)
+    page.open()
+    page.press("y")
+    assert saved(page) == {1: "yes"}
+    page.press("u")
+    assert saved(page) == {1: "undo"}
+    page.press("snyu")  # an undo of the third would withdraw a colleague's verdict
+    assert saved(page) == {1: "undo", 2: "no"}
+
+
+def test_a_verdict_is_saved_again_until_the_store_has_it_or_a_later_one(page):
+    write_pairs([{}] * 4)
+    page.open()
+    page.press("yyy")
+    first, _, _ = read_csv(page.save())  # and the file is never imported
+    page.press("n")
+    given = datetime.fromisoformat(first["reviewed_at"][:-1])
+    recorded = {Link("0", "1"): given, Link("0", "2"): given - timedelta(days=1)}
+    write_pairs([{"question_id": "9"}], recorded | {Link("0", "4"): now() + timedelta(seconds=5)})
+    page.open()
+    assert page.text("#save-label") == "Save 2 new verdicts"
+    assert "lacked 2 verdicts" in page.text("#notice")
+    assert saved(page) == {2: "yes", 3: "yes"}
+
+
+def test_a_correction_is_dated_after_what_it_corrects_though_the_clock_went_back(page):
+    write_pairs([{}])
+    page.open()
+    page.press("y")
+    (before,) = read_csv(page.save())
+    page.run("Date.now = () => 1e12")
+    page.press(f"{LEFT}n")
+    (after,) = read_csv(page.save())
+    assert after["verdict"] == "no"
+    assert after["reviewed_at"] > before["reviewed_at"]
+
+
+def test_undo_and_redo_go_a_step_at_a_time_even_after_a_reload(page):
+    write_pairs([{}] * 3)
+    page.open()
+    page.press(f"y{LEFT}n")
+    page.browser.refresh()
+    page.press("u")
+    assert saved(page) == {1: "yes"}
+    page.press("sru")
+    page.hit("Z", "KeyZ", CONTROL | SHIFT)
+    assert saved(page) == {1: "yes", 2: "related"}
+
+
+def test_no_to_all_keeps_to_the_search_after_going_back_and_is_undone_whole(page):
+    write_pairs(titled("Total one", "Other", "Total two", "Subtotal", "Total three"))
+    page.open()
+    page.press(f"/total{ENTER}")
+    page.browser.get("about:blank")
+    page.browser.back()
+    page.press("a")
+    assert saved(page) == {1: "no", 3: "no", 5: "no"}
+    assert "2 more pairs" in page.text("#end")
+    page.browser.refresh()
+    page.press("u")
+    assert page.text("#count") == "0 of 3 reviewed"
+
+
+def test_no_to_all_spares_skipped_pairs_and_parts_of_words(page):
+    write_pairs(titled("CT scan", "My project", "A CT", "Objects", "ct?", "CTK"))
+    page.open()
+    page.press(f"as/ct{ENTER}")  # without a search, A does nothing
+    assert page.texts("#found li bdi:first-child") == ["CT scan", "A CT", "ct?"]
+    page.double_click("#rejectAll")
+    assert saved(page) == {3: "no", 5: "no"}
+    page.press("/#4")
+    assert page.pair() == (4, 0)
+    assert saved(page) == {3: "no", 5: "no"}  # Ctrl+S works in the search box
+
+
+def test_a_double_click_or_tap_gives_one_verdict(page):
+    write_pairs([{}] * 4)
+    page.open()
+    page.double_click("#yes")
+    tap = "document.querySelector('#no').dispatchEvent(new MouseEvent('click', {detail: 1}));"
+    page.run(tap * 2)
+    assert saved(page) == {1: "yes", 2: "no"}
+
+
+def test_keys_work_on_any_layout_and_on_a_button_but_not_in_a_menu(page):
+    write_pairs([{"question_category": "news"}] * 5)
+    page.open()
+    page.hit("\N{CYRILLIC SMALL LETTER TE}", "KeyN")
+    page.find("#category")[0].send_keys("ny")
+    page.find("#yes")[0].send_keys(ENTER)
+    page.press(ENTER)
+    assert saved(page) == {1: "no", 2: "yes", 3: "yes"}
+    assert "Pair 4. Newer: A title" in page.find("#spoken")[0].get_attribute("textContent")
+
+
+def test_two_tabs_keep_each_others_verdicts(page):
+    write_pairs([{}] * 3)
+    page.open()
+    page.press("y")
+    first = page.browser.current_window_handle
+    page.browser.switch_to.new_window()
+    page.open()
+    page.press("n")
+    page.browser.close()
+    page.browser.switch_to.window(first)
+    assert saved(page) == {1: "yes", 2: "no"}
+
+
+def test_a_pair_that_other_verdicts_settle_is_not_asked(page):
+    ends = ["21", "32", "31", "41", "43", "54"]
+    write_pairs({"question_id": newer, "original_id": older} for newer, older in ends)
+    page.open()
+    page.press("yy")
+    assert page.pair() == (4, 1)
+    page.press("n")
+    assert (page.pair(), page.text("#count")) == ((5, 4), "5 of 6 reviewed")
+    assert len(read_csv(page.save())) == 3
+
+
 def test_a_posts_text_stays_text_and_differing_words_are_marked(page):
     fields = dict.fromkeys(("question_title", "question_excerpt", "question_category"), HOSTILE)
+    fields["original_answer"] = HOSTILE
     urls = {"question_url": "javascript:alert(1)", "original_url": "https://forum.example/t/0"}
     titles = {"question_title": "Why does my rear brake squeal?", "original_title": "BRAKE: why?"}
     write_pairs([fields | urls, titles])
     page.open()
     assert page.text("#question h2") == page.text("#question .body") == HOSTILE
+    assert page.text("#answer p") == HOSTILE
     assert not page.find("img")
     assert [link.get_attribute("href") for link in page.find("a")] == [urls["original_url"]]
     page.press("s")
-    assert [mark.text for mark in page.find("mark")] == ["does my rear", "squeal"]
+    assert page.texts("#pair mark") == ["does my rear", "squeal"]
+    assert not page.find("#answer")[0].is_displayed()
+
+
+def test_the_one_line_in_which_long_posts_differ_is_in_sight(page):
+    log = "\n".join(f"step {n} of the log went as it should" for n in range(50))
+    bodies = {"question_excerpt": f"{log}\n  no disk\n{log}", "original_excerpt": f"{log}\n{log}"}
+    titles = {"question_title": "DICOM to NIfTI", "original_title": "NIfTI to DICOM"}
+    write_pairs([bodies | titles | {"score": 0.9996}])
+    page.open()
+    (mark,) = page.find(".body mark")
+    assert mark.text == "no disk"
+    assert mark.rect["y"] < page.find("footer")[0].rect["y"]
+    assert "another order" in page.text("#facts")
+    assert "score 0.999" in page.text("#facts")
+    page.find("#question summary")[0].click()
+    assert "step 25 of" in page.text("#question .body")
 
 
 def test_filters_and_rejecting_a_series_among_5000_pairs(page):
@@ -162,28 +242,31 @@ def test_filters_and_rejecting_a_series_among_5000_pairs(page):
         for n in range(5000)
     )
     page.open()
-    page.press("akk")  # without a search, A does nothing
+    page.press("kk")
     assert (page.pair(), page.text("#count")) == ((2, 0), "0 of 2,500 reviewed")
     page.find("#category option[value=c3]")[0].click()
+    page.press(ENTER)
     assert (page.pair(), page.text("#count")) == ((4, 0), "0 of 500 reviewed")
-    page.press(f"/meeting weekly{webdriver.Keys.ENTER}ya")
+    page.press(f"/meeting weekly{ENTER}ya")
     assert page.text("#count") == "100 of 100 reviewed"
-    assert page.text("#end").startswith("All done")
+    assert page.text("#end").startswith("Clear the search")
     page.press("u")
     assert (page.pair(), page.text("#count")) == ((14, 0), "1 of 100 reviewed")
 
 
-def test_a_phone_shows_both_titles_and_the_buttons(page):
+@pytest.mark.parametrize(("width", "height"), [(360, 640), (640, 330)])
+def test_a_small_window_shows_both_titles_the_question_and_the_buttons(page, width, height):
     long = {f"{side}_excerpt": "x" * 300 + " word" * 260 for side in ("question", "original")}
-    write_pairs([long | {"kind": "repost", "question_category": "long " * 40}, {}])
-    page.resize(360, 640)
+    write_pairs([long | {"kind": "repost", "question_category": "long " * 10}, {}])
+    page.resize(width, height)
     page.open()
-    script = (
-        "const main = document.querySelector('main'); return main.scrollWidth - main.clientWidth"
-    )
-    assert page.browser.execute_script(script) == 0
-    for shown in page.find("h2, footer button:not([hidden]), select, #save"):
+    assert page.overflow() == 0
+    footer = page.find("footer")[0].rect
+    assert footer["height"] < height / 3
+    assert all(title.rect["y"] < footer["y"] for title in page.find("article h2"))
+    for shown in page.find("#prompt, footer button, select, #save"):
         box = shown.rect
-        assert box["x"] >= 0 and box["x"] + box["width"] <= 360 and box["y"] + box["height"] <= 640
+        assert shown.is_displayed()
+        assert 0 <= box["x"] <= width - box["width"] and box["y"] + box["height"] <= height
     page.find("#no")[0].click()
     assert page.text("#count") == "1 of 2 reviewed"
