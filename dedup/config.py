@@ -12,6 +12,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     PositiveInt,
@@ -89,6 +90,14 @@ class ReplyColumns(ColumnNames):
     accepted: str = "accepted"
 
 
+def _as_texts(values: object) -> list[object]:
+    listed = values if isinstance(values, list | tuple | set) else [values]
+    return [str(value) if isinstance(value, bool) else value for value in listed]
+
+
+PublicValues = dict[str, Annotated[list[str], BeforeValidator(_as_texts)]]  # by a column's name
+
+
 class SourceConfig(Section):
     url: str | None = Field(default=None, repr=False)
     preset: PresetName | None = None
@@ -107,6 +116,8 @@ class SourceConfig(Section):
     max_removed_share: float = Field(default=0.25, ge=0, le=1)
     columns: Columns = Columns()
     reply_columns: ReplyColumns = ReplyColumns()
+    public: PublicValues = {}
+    public_replies: PublicValues = {}
 
 
 class StoreConfig(Section):

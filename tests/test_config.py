@@ -13,7 +13,8 @@ EXAMPLE = (ROOT / "config.example.toml").read_text()
 
 def dotted(table, prefix=""):
     for key, value in table.items():
-        yield from dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else [prefix + key]
+        is_section = isinstance(value, dict) and prefix + key not in known_keys()
+        yield from dotted(value, f"{prefix}{key}.") if is_section else [prefix + key]
 
 
 def test_the_example_has_every_key_with_a_valid_value():

@@ -47,8 +47,12 @@ def plain_name(path: Path) -> Path:
     return name.with_suffix("") if name.suffix in COMPRESSION_SUFFIXES else name
 
 
-def detect_encoding(data: bytes) -> str:
-    return "cp1252" if UNDECODED.search(data.decode(errors="surrogateescape")) else "utf-8"
+def decode(value: bytes) -> str:
+    """Read the bytes of one cell, for which a database has recorded no encoding."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.decode("cp1252", "ignore")  # its five unassigned bytes are control codes
 
 
 class InputFile:

@@ -19,6 +19,11 @@ __all__ = ["RepliesWithheldError", "Source", "open_source"]
 def open_source(config: SourceConfig) -> Source:
     config = config.model_copy(update={"url": config.url and newest(config.url)})
     source = _open_questions(config)
+    if config.public and not isinstance(source, FileSource):
+        raise InputError(
+            "source.public picks the rows of a CSV, JSON or Parquet file, and this source is none. "
+            "Remove it. For a database's table, use source.where."
+        )
     if config.replies == "":
         source.named_replies = lambda _: None
     elif config.replies and isinstance(source, TableSource) and not names_file(config.replies):
@@ -28,6 +33,12 @@ def open_source(config: SourceConfig) -> Source:
         if not os.path.exists(path):  # noqa: PTH110 (it never raises)
             raise InputError(f"There is no file of replies at {path}. Check the path.")
         source.named_replies = ReplyFile(InputFile(path), config, source.warnings).replies
+        return source
+    if config.public_replies:
+        raise InputError(
+            "source.public_replies picks the rows of a file of replies, and source.replies names "
+            "none. Remove it."
+        )
     return source
 
 
@@ -48,7 +59,10 @@ def _open_questions(config: SourceConfig) -> Source:
     if not is_stack_exchange and is_backup(file):
         return BackupSource(file, config)
     if config.where:
-        raise InputError("source.where filters a database's table, not a file. Remove it.")
+        raise InputError(
+            "source.where filters a database's table, not a file. In its place, list a column's "
+            'public values under [source.public], as Confidential = "No".'
+        )
     if is_stack_exchange or path.is_dir():
         return StackExchangeDump(path, config)
     return FileSource(file, config)

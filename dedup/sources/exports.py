@@ -1,20 +1,27 @@
-"""The columns of well-known exports, so that they need no config: GitHub's, Jira's and Reddit's."""
+"""The columns of well-known exports, so that they need no config."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from dedup.config import Columns, SourceConfig
 from dedup.io.files import column_key
+from dedup.records import Markup
 
 
 class Export(NamedTuple):
     signs: tuple[str, ...]  # a file is one if it has all the column keys in one of these
     columns: dict[str, str]  # for each field, the column keys that may hold it, the best first
     site_url: str = ""
+    markup: Markup = "auto"
+    is_escaped: bool = False  # its bodies have &amp; for &, on top of their markup
+    more_categories: tuple[str, ...] = ()  # column keys
+    has_workflow: bool = True  # its status, such as Draft or Pending, hides nothing
+    public: dict[str, list[str]] = {}  # noqa: RUF012 (the default of source.public)
 
 
+NO_EXPORT = Export((), {}, has_workflow=False)
 GITHUB = Export(  # the REST API's issues, and `gh issue list --json`
-    ("number title htmlurl", "number title id url state", "number title id labels"),
+    ("number title htmlurl", "number title url state", "number title labels"),
     {
         "id": "number",
         "category": "labels",
@@ -22,6 +29,20 @@ GITHUB = Export(  # the REST API's issues, and `gh issue list --json`
         "author": "author user",
         "closed": "closed state closedat",
     },
+    markup="markdown",
+)
+NUMBERED = Export((), GITHUB.columns, has_workflow=False)  # any other file with no id but a number
+GITLAB = Export(
+    ("title description issueid authorusername",),
+    {
+        "id": "issueid",
+        "body": "description",
+        "created_at": "createdatutc",
+        "category": "labels",
+        "author": "authorusername",
+        "closed": "state",
+    },
+    markup="markdown",
 )
 JIRA = Export(
     ("summary issuekey", "summary issueid"),
@@ -34,6 +55,7 @@ JIRA = Export(
         "author": "reporterid reporter creator",
         "closed": "resolution resolved",
     },
+    more_categories=("labels",),
 )
 REDDIT = Export(
     ("title selftext createdutc",),
@@ -46,29 +68,44 @@ REDDIT = Export(
         "closed": "locked",
     },
     "https://www.reddit.com",
+    markup="markdown",
+    is_escaped=True,
+)
+STACK_EXCHANGE = Export(  # the table Posts, from the Data Explorer or a converted dump
+    ("title posttypeid",),
+    {
+        "created_at": "creationdate",
+        "category": "tags",
+        "votes": "score",
+        "answered": "acceptedanswerid",
+        "author": "owneruserid",
+        "closed": "closeddate",
+    },
+    public={"PostTypeId": ["1"]},
 )
 
 
-def find_export(keys: Set[str]) -> Export | None:
-    if keys >= {"number", "title"} and "id" not in keys:
-        return GITHUB
-    known = (GITHUB, JIRA, REDDIT)
-    return next((e for e in known if any(keys >= set(sign.split()) for sign in e.signs)), None)
+def find_export(keys: Set[str]) -> Export:
+    for export in (GITHUB, GITLAB, JIRA, REDDIT, STACK_EXCHANGE):
+        if any(keys >= set(sign.split()) for sign in export.signs):
+            return export
+    return NUMBERED if keys >= {"number", "title"} and "id" not in keys else NO_EXPORT
 
 
 def with_export_columns(
-    config: SourceConfig, names: Iterable[str], *, is_json_array: bool = False
+    config: SourceConfig, export: Export, names: Mapping[str, str], *, is_json_array: bool
 ) -> SourceConfig:
-    """The config, with a known export's columns for the fields that it leaves open."""
-    by_key = {column_key(name): name for name in names}
-    if not (export := find_export(by_key.keys())):
-        return config
+    """Fill the fields that the config leaves open with an export's columns, given by their keys."""
     columns = config.columns.model_dump(exclude_unset=True)
     for field, keys in export.columns.items():
-        found = next((by_key[key] for key in keys.split() if key in by_key), None)
-        # A column of the field's own name wins, but for a link or a key that is not the site's.
-        is_misnamed = field == "url" or (field == "id" and is_json_array and export is GITHUB)
-        if found and (is_misnamed or column_key(field) not in by_key):
+        found = next((names[key] for key in keys.split() if key in names), None)
+        # A column of the field's own name wins, unless this export keeps something else in it.
+        is_misnamed = (
+            field == "url"
+            or (field == "id" and export is GITHUB and is_json_array)
+            or (field == "category" and export is REDDIT)
+        )
+        if found and (is_misnamed or column_key(field) not in names):
             columns.setdefault(field, found)
     site_url = config.site_url or export.site_url
     return config.model_copy(update={"columns": Columns(**columns), "site_url": site_url})

@@ -1,7 +1,6 @@
-"""Work out from a database's tables where its questions are, and whether some may be hidden."""
+"""Work out from a database's tables where its questions are."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from dedup.errors import InputError
@@ -9,6 +8,7 @@ from dedup.io.files import column_key
 from dedup.sources.connection import ForumDatabase
 from dedup.sources.presets import PRESETS
 from dedup.sources.presets.base import Preset
+from dedup.sources.visibility import visibility_columns
 
 # Only tables that are named for questions. One named `posts` or `topics` may hold private ones too.
 QUESTION_TABLES = ("questions", "question")
@@ -20,18 +20,6 @@ USUAL_NAMES = {
     "author": "author authorid userid ownerid owneruserid username",
     "closed": "closed isclosed closedat locked islocked",
 }
-WORD_BREAK = re.compile(r"[\W_\d]+|(?<=[a-z])(?=[A-Z])")
-HIDING_WORD = re.compile(
-    r"""
-    .*(status|delet|hidden|privat|privacy|visib|approv|publish|moderat|restrict|confidential).*
-    | (is)?(
-        state|del|remov.*|trash.*|discarded|archived|hide|show|shown|public|(un)?listed|draft
-        | pending|queued|spam|flagged|banned|blocked|active|enabled|disabled
-        | secret|internal|access|permissions?|password|audience
-    )
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
 
 
 class NoForumError(InputError):
@@ -83,8 +71,3 @@ def _question_table(forum: ForumDatabase, tables: list[str]) -> dict[str, Any]:
         f"{forum.name} holds no {', '.join(preset.title for preset in PRESETS.values())} or table "
         "of questions. Copy config.example.toml to dedup.toml and set source.table or source.query."
     )
-
-
-def visibility_columns(columns: Iterable[str]) -> list[str]:
-    """Those whose names suggest that they hide rows, such as `status` or `isDeleted`."""
-    return [name for name in columns if any(map(HIDING_WORD.fullmatch, WORD_BREAK.split(name)))]

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from dedup.config import ColumnNames, SourceConfig
 from dedup.errors import InputError
 from dedup.io.files import NO_VALUE, ROUNDED, as_id, column_key
-from dedup.io.streams import POST_LIMIT, detect_encoding, too_long
+from dedup.io.streams import POST_LIMIT, decode, too_long
 from dedup.records import ID_LENGTH, Markup, Question
 from dedup.sources.base import Questions
 from dedup.sources.dates import DateReader
@@ -25,10 +25,12 @@ PlacedRows = Generator[tuple[str, Row], None, None]  # each with words that say 
 REVIEW_FIELDS = ("author", "closed")  # they change no match, so a doubt about one stops no run
 THOUSANDS_MARK = re.compile(r"[.,'\u2019\s](?=\d{3}\b)")
 NEGATIVE = re.compile(r"[\u2212\u2013](.+)|\((.+)\)|(.+)-")
+NO = (  # a pattern, in any case
+    rf"{NO_VALUE}|0+(?:[.,]0*)?|f|false|falsch|faux|falso|onwaar|no?|nein|non|nee|nej|n\u00e3o|off"
+    r"|\[\]|\{\}|\x00|0000-00-00.*"
+)
 FALSE = re.compile(
-    rf"(?:{NO_VALUE}|0+(?:[.,]0*)?|f|false|falsch|faux|falso|onwaar|no?|nein|non|nee|nej|n\u00e3o"
-    r"|off|(?:re)?open(?:ed)?|(?:un|not )(?:answered|solved|resolved|closed|locked)"
-    r"|\[\]|\{\}|\x00|0000-00-00.*)\.?",
+    rf"(?:{NO}|(?:re)?open(?:ed)?|(?:un|not )(?:answered|solved|resolved|closed|locked))\.?",
     re.IGNORECASE,
 )
 # What stands for many people, or for none: two posts under such a name are not by one author.
@@ -38,13 +40,20 @@ NO_AUTHOR = re.compile(
     re.IGNORECASE,
 )
 AUTHOR_KEYS = ("login", "username", "user_id", "accountId", "id", "name")  # of a JSON object
-# Other column keys for the two fields whose absence changes the matches.
+NAME_KEYS = ("name", "title", "label", "slug", "value", "text", "id")
+# Other column keys for the two fields whose absence changes the matches: the usual, then the rarer.
 SYNONYMS = {
-    "body": {"content", "text", "description", "message", "selftext", "bodymarkdown", "posttext"},
-    "created_at": {
-        *("date", "datetime", "timestamp", "created", "createdon", "createdutc", "createddate"),
-        *("creationdate", "creationtime", "datecreated", "posted", "postedat", "postdate"),
-    },
+    "body": (
+        "content|text|description|message|selftext|bodymarkdown|posttext",
+        "(question|post|topic|issue)?(body|content|text|description|details)"
+        "(html|text|raw|markdown)?",
+    ),
+    "created_at": (
+        "date|datetime|timestamp|created(on|utc|date)?|creation(date|time)|datecreated"
+        "|posted(at)?|postdate",
+        "((date|time)?(created?|creation|posted|asked|opened|submitted)|post(?=date|time)|date"
+        r"|timestamp)(at|on|date|time|datetime|timestamp)?((utc|gmt)\d*|local|[a-z]{2,3}t)?",
+    ),
 }
 # Several tags in one cell: <a><b>, |a|b|, ['a', 'b'] or PostgreSQL's {a,b}.
 TAG_LISTS = (
@@ -91,8 +100,9 @@ def match_columns(
     for field, synonyms in SYNONYMS.items():
         if field in found or field in columns.model_fields_set:
             continue
-        likely = [name for key, name in by_key.items() if key in synonyms]
-        likely = [name for name in likely if name not in found.values()]
+        free = {key: name for key, name in by_key.items() if name not in found.values()}
+        usual, rarer = ([n for k, n in free.items() if re.fullmatch(keys, k)] for keys in synonyms)
+        likely = usual or rarer
         setting = f"{columns.setting}.{field}"
         if len(likely) == 1:
             found[field] = likely[0]
@@ -145,8 +155,8 @@ def read_rows(
             body,
             cast(Markup, row.get("markup") or config.markup),
             created_at,
-            _categories(row.get("category")),
-            _url(question_id, row, config),
+            _categories(row.get("category"), place),
+            _url(question_id, row, config, place),
             votes or 0,
             is_true(row.get("answered")),
             as_author(row.get("author")),
@@ -160,14 +170,14 @@ def as_text(value: object) -> str:
     if value is None or value != value:  # NaN is pandas' NULL
         return ""
     if isinstance(value, bytes | memoryview):
-        return str(value, detect_encoding(bytes(value)), "replace")
+        return decode(bytes(value))
     if isinstance(value, float | Decimal) and math.isfinite(value) and value == int(value):
         return str(int(value))
     return str(value)
 
 
 def id_of(row: Row, field: str, place: str) -> str:
-    found = as_id(as_text(row.get(field)))
+    found = as_id(text_of(row, field, place))
     if not found:
         raise InputError(f"{place} has no {field}. Give every row one.")
     if len(found) > ID_LENGTH or not found.isprintable():
@@ -187,12 +197,25 @@ def date_of(row: Row, read_date: DateReader, place: str) -> datetime | None:
 
 
 def text_of(row: Row, field: str, place: str) -> str:
-    if isinstance(value := row.get(field), dict):
+    value = row.get(field)
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list) and field == "body" and all(isinstance(v, str) for v in value):
+        return "\n".join(value)
+    if isinstance(value, dict | list | tuple | set):
+        if not value:
+            return ""
         raise InputError(
-            f"{place}: the {field} is an object, not text. "
-            f'Name the text in it as in source.columns.{field} = "{field}.rendered".'
+            f"{place}: the {field} is a list or an object, not text. "
+            "Export it as text, or name another column for it."
         )
     return as_text(value)
+
+
+def name_of(value: Mapping[str, Any]) -> str:
+    """Find what an object such as a label or a status is called."""
+    names = (value.get(key) for key in NAME_KEYS)
+    return next((str(name) for name in names if name and isinstance(name, str | int)), "")
 
 
 def is_true(value: object) -> bool:
@@ -208,18 +231,19 @@ def as_author(value: object) -> str:
     return "" if not author or NO_AUTHOR.fullmatch(author) else author
 
 
-def _categories(value: object) -> tuple[str, ...]:
+def _categories(value: object, place: str) -> tuple[str, ...]:
     if value is None:
         return ()
     if isinstance(value, list | tuple):
-        names = [_category_name(item) for item in value]
+        names = [_category_name(item, place) for item in value]
     else:
-        names = _split_tags(_category_name(value))
+        names = _split_tags(_category_name(value, place))
     return tuple(filter(None, map(str.strip, names)))
 
 
-def _category_name(value: object) -> str:
-    return as_text(value.get("name", value) if isinstance(value, dict) else value).strip()
+def _category_name(value: object, place: str) -> str:
+    name = (name_of(value) or value) if isinstance(value, dict) else value
+    return text_of({"category": name}, "category", place).strip()
 
 
 def _split_tags(cell: str) -> list[str]:
@@ -232,10 +256,10 @@ def _split_tags(cell: str) -> list[str]:
     return [cell, *parts] if len(parts) > 1 else parts
 
 
-def _url(question_id: str, row: Row, config: SourceConfig) -> str:
+def _url(question_id: str, row: Row, config: SourceConfig, place: str) -> str:
     if config.url_template:
         return config.url_template.replace("{id}", quote(question_id, safe=""))
-    url = as_text(row.get("url")).strip()
+    url = text_of(row, "url", place).strip()
     return config.site_url.rstrip("/") + url if url.startswith("/") else url
 
 

@@ -17,10 +17,10 @@ from dedup.records import Link
 from dedup.sources.base import Questions, Replies, Source
 from dedup.sources.connection import ROWS_AT_ONCE, ForumDatabase, read_only
 from dedup.sources.presets import PRESETS
-from dedup.sources.recognise import visibility_columns
 from dedup.sources.replies import to_replies
 from dedup.sources.row_filter import RowHashFilter
 from dedup.sources.rows import REVIEW_FIELDS, PlacedRows, Row, find_columns, read_rows
+from dedup.sources.visibility import visibility_columns
 
 SELECT = re.compile(r"(?:\s|\(|--[^\n]*\n|/\*.*?\*/)*(?:select|with)\b", re.IGNORECASE | re.DOTALL)
 BACKUP = "the backup "  # starts a backup's identity

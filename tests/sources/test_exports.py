@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 
 from dedup.records import Question
+from dedup.text.markup import clean
 from tests.sources.test_dumps import file_of, read
 
 ISSUE = Question(
-    "12", "Crash", "On start", "auto", datetime(2024, 3, 5, 15, 45), ("bug", "ui"),
+    "12", "Crash", "On start", "markdown", datetime(2024, 3, 5, 15, 45), ("bug", "ui"),
     "https://github.com/a/b/issues/12", author="ann", closed=True,
 )  # fmt: skip
 COMMON = {"number": 12, "title": "Crash", "body": "On start"}
@@ -63,7 +64,7 @@ def test_jira():
         "Hang,KIT-13,10013,Open,Unresolved,,06/Mar/24 09:00,,,,,\n"
     )
     assert read(path) == [
-        ISSUE._replace(id="KIT-12", url=""),
+        ISSUE._replace(id="KIT-12", url="", markup="auto"),
         Question("KIT-13", "Hang", created_at=datetime(2024, 3, 6, 9)),
     ]
 
@@ -78,3 +79,35 @@ def test_reddit(form):
     table.to_parquet("q.parquet")
     url = "https://www.reddit.com/r/bikes/comments/1b7x/"
     assert read(f"q.{form}") == [ISSUE._replace(id="1b7x", categories=("bikes",), url=url, votes=3)]
+
+
+def test_reddit_escapes_its_markdown_and_has_no_use_for_category():
+    post = {"id": "a", "title": "Crash", "selftext": "`a &amp;&amp; b`\n\n&amp;#x200B;"}
+    post |= {"created_utc": 1709653500, "subreddit": "bikes", "category": None}
+    (question,) = read(file_of(json.dumps(post)))
+    assert (clean(question).body, question.categories) == ("a && b", ("bikes",))
+
+
+def test_jiras_labels_follow_its_components():
+    path = file_of(
+        "Summary,Issue key,Status,Component/s,Labels,Labels\n"
+        "a,K-1,Draft,,x,y\nb,K-2,Pending,ui,x,\n"
+    )
+    assert [question.categories for question in read(path)] == [("x", "y"), ("ui", "x")]
+
+
+def test_gitlab():
+    path = file_of(
+        "Title,Description,Issue ID,URL,State,Author Username,Confidential,Created At (UTC),"
+        "Labels\n"
+        f"Crash,On start,12,{ISSUE.url},Closed,ann,No,2024-03-05 15:45:00,bug\n"
+        "Leak,,13,,Open,ann,Yes,,\n"
+    )
+    assert read(path) == [ISSUE._replace(categories=("bug",))]
+
+
+@pytest.mark.parametrize(
+    "text", ["Id,PostTypeId,Title\n1,1,a\n2,2,\n3,5,Wiki\n", "id,parent_id,title\n1,,a\n2,1,\n"]
+)
+def test_answers_are_no_questions(text):
+    assert [question.id for question in read(file_of(text))] == ["1"]

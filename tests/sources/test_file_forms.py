@@ -19,7 +19,8 @@ from dedup.io import streams
 from dedup.io.files import writing
 from dedup.records import Link
 from dedup.review.sheet import read_sheet
-from dedup.sources import files, open_source, stackexchange
+from dedup.sources import json_objects, open_source, stackexchange
+from dedup.text.markup import clean
 from tests.sources.test_dumps import EXPECTED, ROWS, file_of, link, post, read, xml
 from tests.support import facts, write_csv
 
@@ -127,11 +128,47 @@ def test_json_arrays(text):
     assert read(file_of(text, "q.json")) == read(file_of(text.encode("utf-16"), "q")) == EXPECTED
 
 
-def test_a_path_into_json_objects():
-    path = file_of('[{"id": 1, "title": {"rendered": "Kettle"}}]', "q.json")
-    with pytest.raises(InputError, match=r"title\.rendered"):
-        read(path)
-    assert read(path, columns={"title": "title.rendered"})[0].title == "Kettle"
+@pytest.mark.parametrize("form", ["json", "parquet"])
+def test_the_advice_for_an_object_works(form):
+    row = {"id": 1, "title": "Kettle", "content": {"format": "md", "source": {"raw": "It leaks"}}}
+    options = {"orient": "records"} if form == "json" else {}
+    getattr(pd.DataFrame([row]), f"to_{form}")("q", **options)
+    with pytest.raises(InputError, match=r'source\.columns\.body = "content\.source\.raw"'):
+        read("q")
+    assert read("q", columns={"body": "content.source.raw"})[0].body == "It leaks"
+
+
+def test_values_in_well_known_wrappers():
+    row = {"_id": {"$oid": "65a1"}, "title": {"rendered": "Kettle"}, "body": ["It", "leaks"]}
+    row |= {"createdAt": {"$date": {"$numberLong": "1614871800000"}}}
+    (question,) = read(file_of(json.dumps(row | {"category": {"nodes": [{"slug": "tea"}]}})))
+    assert question[:6] == ("65a1", "Kettle", "It\nleaks", "auto", EXPECTED[0].created_at, ("tea",))
+
+
+@pytest.mark.parametrize("field", ["id", "title", "body", "url", "category", "created_at"])
+@pytest.mark.parametrize("value", [[{"a": 1}], {"a": [1]}, {"a": "b"}])
+def test_no_object_is_stored_as_python_prints_it(field, value):
+    with pytest.raises(InputError, match=r"line 1: .*(not text|not a date)"):
+        read(file_of(json.dumps({"id": 1, "title": "a", field: value})))
+
+
+def test_jiras_rich_text():
+    def node(kind, *content):
+        return {"type": kind, "content": list(content)}
+
+    words = [{"type": "text", "text": text} for text in ("It le", "aks", "a[i] *b*")]
+    mention = {"type": "mention", "attrs": {"text": "@ann"}}
+    paragraph = node("paragraph", *words[:2], {"type": "hardBreak"}, mention)
+    body = node("doc", paragraph, node("codeBlock", words[2]))
+    path = file_of(json.dumps({"key": "K-1", "fields": {"summary": "a", "description": body}}))
+    for name in ("fields.description", "fields.description.content"):
+        (question,) = read(path, columns={"id": "key", "title": "fields.summary", "body": name})
+        assert clean(question).body == "It leaks\n@ann\na[i] *b*"
+
+
+@pytest.mark.parametrize("name", ["Created At (UTC)", "Date (CET)", "post_date_gmt", "Asked on"])
+def test_other_names_for_the_date(name):
+    assert with_cell(name, "2024-05-07").created_at == datetime(2024, 5, 7)
 
 
 @pytest.mark.parametrize(
@@ -294,7 +331,7 @@ def test_a_text_that_parquet_repeats_counts_as_expansion(monkeypatch):
 
 
 def test_a_json_array_past_the_limit(monkeypatch):
-    monkeypatch.setattr(files, "DOCUMENT_LIMIT", 100)
+    monkeypatch.setattr(json_objects, "DOCUMENT_LIMIT", 100)
     with pytest.raises(InputError, match="one object a line"):
         read(file_of(json.dumps(ROWS, indent=1)))
 

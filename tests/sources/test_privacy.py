@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from dedup.job import scan
-from dedup.sources.recognise import visibility_columns
+from dedup.sources.visibility import visibility_columns
 from dedup.store import results
 from tests.support import (
     EXAMPLE_CLUSTERS,
