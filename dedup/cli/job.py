@@ -166,7 +166,7 @@ def status(call: Invocation) -> None:
 def drop(call: Invocation, verdicts: Path | None, yes: bool) -> None:
     """Save the verdicts to a file, then remove dedup's tables."""
     from dedup.review.export import export_verdicts
-    from dedup.review.overwrite import unused_name
+    from dedup.review.output import unused_name
     from dedup.store import open_store, schema
     from dedup.store.cache import Cache
 

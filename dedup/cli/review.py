@@ -3,38 +3,31 @@
 import logging
 import shlex
 from dataclasses import asdict, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 
 import click
 
-from dedup.cli.shared import COUNT, FILE, Invocation, command, counted
+from dedup.cli.shared import (
+    COUNT,
+    FILE,
+    Invocation,
+    command,
+    counted,
+    out_argument,
+    semicolons_option,
+    since_option,
+)
 from dedup.errors import InputError
-from dedup.records import Kind, in_utc, now
+from dedup.records import Kind
 
 log = logging.getLogger(__name__)
 
 
-def _parse_since(_context: object, _option: object, text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        if text.endswith("d") and text[:-1].isdigit():
-            return now() - timedelta(days=int(text[:-1]))
-        return in_utc(datetime.fromisoformat(text))
-    except (ValueError, OverflowError):
-        raise click.BadParameter("write a date like 2025-03-31, or days ago like 7d.") from None
-
-
 @command("export")
-@click.argument("out", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
+@out_argument
 @click.option("--limit", type=COUNT, metavar="N", help="Only the first N pairs or clusters.")
-@click.option(
-    "--since",
-    metavar="DATE",
-    callback=_parse_since,
-    help="Only questions asked since then: 2025-03-31, or 7d for the last week.",
-)
+@since_option
 @click.option("--new", is_flag=True, help="Only pairs that were in no earlier export.")
 @click.option(
     "--kind",
@@ -51,7 +44,7 @@ def _parse_since(_context: object, _option: object, text: str | None) -> datetim
 @click.option("--all", "everything", is_flag=True, help="Every stored pair but the rejected ones.")
 @click.option("--clusters", is_flag=True, help="The clusters instead, one row for each member.")
 @click.option("--verdicts", is_flag=True, help="The verdicts instead, as a backup.")
-@click.option("--semicolons", is_flag=True, help="For spreadsheets that use decimal commas.")
+@semicolons_option
 def export(
     call: Invocation,
     out: Path,
@@ -64,28 +57,27 @@ def export(
     everything: bool,
     clusters: bool,
     verdicts: bool,
-    semicolons: bool,
+    separator: str,
 ) -> None:
     """Write the flagged pairs that await a verdict to OUT, best first.
 
     OUT.xlsx is a workbook, OUT.html a review page, and any other name a CSV. With - as OUT, the
     CSV goes to standard output.
     """
-    from dedup.review.export import export_clusters, export_pairs, export_verdicts, is_page
-    from dedup.review.overwrite import STDOUT
+    from dedup.review.export import export_clusters, export_pairs, export_verdicts
+    from dedup.review.output import STDOUT, is_page
     from dedup.review.selection import Selection
     from dedup.store import open_store
 
     wanted = Selection(
         everything=everything, top=top, new=new, since=since, kind=kind, open_only=open_only
     )
-    if out == STDOUT and call.as_json:
-        raise InputError("The CSV takes standard output. Leave out --json, or name a file.")
+    call.check_out(out)
     if clusters + verdicts + (wanted != Selection()) > 1 or (verdicts and limit):
         raise InputError(
             "--clusters goes with --limit only, and --verdicts with no filter. Leave the rest out."
         )
-    url, separator = call.settings().store_url, ";" if semicolons else ","
+    url = call.settings().store_url
     with open_store(url) as store:
         if clusters:
             noun, written = "cluster", export_clusters(store, out, limit, separator)

@@ -10,12 +10,14 @@ import re
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from dedup.errors import DedupError
+from dedup.errors import DedupError, InputError
+from dedup.records import in_utc, now
 
 if TYPE_CHECKING:
     from dedup.config import Config
@@ -47,6 +49,35 @@ model_option = click.option(
     "--model",
     metavar="NAME|DIR",
     help="cnn, blstm, minilm, a trained model's folder, or any sentence-transformers model.",
+)
+
+
+def _parse_since(_context: object, _option: object, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        if text.endswith("d") and text[:-1].isdigit():
+            return now() - timedelta(days=int(text[:-1]))
+        return in_utc(datetime.fromisoformat(text))
+    except (ValueError, OverflowError):
+        raise click.BadParameter("write a date like 2025-03-31, or days ago like 7d.") from None
+
+
+out_argument = click.argument(
+    "out", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path)
+)
+semicolons_option = click.option(
+    "--semicolons",
+    "separator",
+    is_flag=True,
+    callback=lambda _context, _option, is_set: ";" if is_set else ",",
+    help="For spreadsheets that use decimal commas.",
+)
+since_option = click.option(
+    "--since",
+    metavar="DATE",
+    callback=_parse_since,
+    help="Only questions asked since then: 2025-03-31, or 7d for the last week.",
 )
 
 
@@ -91,6 +122,10 @@ class Invocation:
             click.echo(json.dumps(facts, default=str))
         elif not self.quiet:
             click.echo(for_terminal("\n".join(lines)))
+
+    def check_out(self, out: Path) -> None:
+        if str(out) == "-" and self.as_json:
+            raise InputError("The CSV takes standard output. Leave out --json, or name a file.")
 
     def next_command(self, words: str, store_url: str | None = None) -> str:
         """A command line that reaches the same store."""

@@ -1,22 +1,17 @@
 """Pairs, clusters and verdicts as CSV, as a workbook or as a review page, by the file's name."""
 
-import csv
-import io
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any
 
-from dedup.errors import InputError
-from dedup.io.files import VERDICT_WORDS, writing
+from dedup.io.files import VERDICT_WORDS
 from dedup.records import Link
-from dedup.review import page, workbook
-from dedup.review.overwrite import STDOUT, replacing
-from dedup.review.selection import PAIR_COLUMNS, ListedPair, Selection, describe_pairs, select_pairs
-from dedup.review.sheet import as_text, pair_key
+from dedup.review import page
+from dedup.review.output import Row, check_size, is_page, write_table
+from dedup.review.selection import PAIR_COLUMNS, Selection, describe_pairs, select_pairs
+from dedup.review.sheet import pair_key
 from dedup.store import Store, verdicts, views
 from dedup.store.verdicts import VerdictLog
 
@@ -25,12 +20,6 @@ CLUSTER_COLUMNS = [
     *("title", "excerpt", "created_at", "url"),
 ]
 VERDICT_COLUMNS = ["pair", "verdict", "question_id", "original_id", "origin", "decided_at"]
-
-Row = Iterable[object]
-
-
-def is_page(out: Path) -> bool:
-    return out.suffix.lower() in (".html", ".htm")
 
 
 def export_pairs(
@@ -43,14 +32,19 @@ def export_pairs(
             pairs = select_pairs(db, log, wanted)
         if if_any and not pairs:
             return 0
-        _check_format(out, len(pairs), is_pairs=True)
+        check_size(out, len(pairs))
         links = {Link.between(*pair[:2]) for pair in pairs}
-        with replacing(store, out, log, links, only_new=wanted.new):
-            if is_page(out):
-                _write_page(store, out, log, pairs)
-            else:
-                rows = map(dict.values, describe_pairs(store, log, pairs))
-                _write_table(out, PAIR_COLUMNS, rows, separator)
+        shorten = page.long_excerpt if is_page(out) else views.excerpt
+        write_table(
+            out,
+            PAIR_COLUMNS,
+            (list(row.values()) for row in describe_pairs(store, log, pairs, shorten)),
+            store,
+            separator=separator,
+            page=partial(_page, store, out, log),
+            uses_up_pairs=bool(pairs),
+            only_new=wanted.new,
+        )
         with store.writing() as db:
             verdicts.mark_exported(db, links)
     return len(pairs)
@@ -67,9 +61,7 @@ def export_clusters(store: Store, out: Path, limit: int | None = None, separator
         for key in sorted(c.members, key=lambda key: (key != c.canonical_id, len(key), key))
         if key in posts
     )
-    _check_format(out, len(posts))
-    with store.exporting(), replacing(store, out, store.load_verdicts()):
-        _write_table(out, CLUSTER_COLUMNS, rows, separator)
+    write_table(out, CLUSTER_COLUMNS, rows, store, separator=separator)
     return len(found)
 
 
@@ -80,66 +72,15 @@ def export_verdicts(store: Store, out: Path, separator: str = ",") -> int:
         [pair_key(*link), VERDICT_WORDS[value][0], *link, origin, decided_at]
         for link, (value, origin, decided_at) in sorted(log.items())
     )
-    _check_format(out, len(log))
-    with store.exporting(), replacing(store, out, log):
-        _write_table(out, VERDICT_COLUMNS, rows, separator)
-    return len(log)
+    return write_table(out, VERDICT_COLUMNS, rows, store, separator=separator)
 
 
-def _check_format(out: Path, rows: int, is_pairs: bool = False) -> None:
-    if is_page(out) and not is_pairs:
-        raise InputError("A review page shows only pairs. Name a .csv or .xlsx file.")
-    most = page.MAX_PAIRS if is_page(out) else workbook.MAX_ROWS if _is_xlsx(out) else rows
-    if rows > most:
-        raise InputError(
-            f"{rows:,} rows are too many for {out.suffix}, which takes {most:,}. "
-            "Add --limit, or name a .csv file."
-        )
-
-
-def _is_xlsx(out: Path) -> bool:
-    return out.suffix.lower() == ".xlsx"
-
-
-def _write_page(store: Store, out: Path, log: VerdictLog, pairs: list[ListedPair]) -> None:
+def _page(store: Store, out: Path, log: VerdictLog, rows: list[Row]) -> str:
     def with_date(row: dict[str, Any]) -> dict[str, Any]:
         decision = log.get(Link.between(row["question_id"], row["original_id"]))
         return row | {"decided_at": decision and decision.decided_at.replace(tzinfo=UTC)}
 
     forum = f"{store.database.place} {store.load_metadata().forum}"
     forum_key = sha256(forum.encode(errors="replace")).hexdigest()[:16]
-    rows = map(with_date, describe_pairs(store, log, pairs, page.long_excerpt))
-    with writing(out) as stream:
-        stream.write(page.render(rows, forum_key, out.stem))
-
-
-def _write_table(out: Path, header: Sequence[str], rows: Iterable[Row], separator: str) -> None:
-    # A source may not say what is answered or closed, so the store's False is no "no".
-    rows = ([("yes" if v else "") if isinstance(v, bool) else v for v in row] for row in rows)
-    if _is_xlsx(out):
-        with writing(out) as stream:
-            workbook.write_workbook(cast(BinaryIO, stream.buffer), header, rows)
-        return
-
-    def cell(value: object) -> object:
-        if isinstance(value, float):
-            return f"{value:.4f}".replace(".", "," if separator == ";" else ".")
-        if isinstance(value, datetime):
-            return value.isoformat(" ", "seconds")
-        return as_text(value, separator) if isinstance(value, str) else value
-
-    # Without the byte order mark, Excel reads a file in the local code page.
-    with _stdout() if out == STDOUT else writing(out, "utf-8-sig") as stream:
-        writer = csv.writer(stream, delimiter=separator)
-        writer.writerow(header)
-        writer.writerows(map(cell, row) for row in rows)
-
-
-@contextmanager
-def _stdout() -> Iterator[io.TextIOWrapper]:
-    """In UTF-8, whatever the locale."""
-    stream = io.TextIOWrapper(sys.stdout.buffer, "utf-8", newline="")
-    try:
-        yield stream
-    finally:
-        stream.detach()  # which flushes it, and leaves standard output open
+    pairs = (with_date(dict(zip(PAIR_COLUMNS, row, strict=True))) for row in rows)
+    return page.render(pairs, forum_key, out.stem)

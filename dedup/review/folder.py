@@ -10,7 +10,7 @@ from dedup.records import Link, in_utc, now
 from dedup.review.export import export_pairs
 from dedup.review.importing import apply_sheet, contradiction_warning
 from dedup.review.notify import send_notice
-from dedup.review.overwrite import unused_name
+from dedup.review.output import unused_name
 from dedup.review.selection import Selection
 from dedup.review.sheet import SheetRow, read_sheet, sheet_key
 from dedup.store import Store, metadata, verdicts

@@ -12,7 +12,7 @@ from dedup.clustering.stored import queue, queue_length
 from dedup.io.files import writing
 from dedup.records import age_order
 from dedup.review import charts, html
-from dedup.review.overwrite import STDOUT, replacing
+from dedup.review.output import STDOUT, replacing
 from dedup.store import Store, metadata, questions, verdicts, views
 from dedup.store.verdicts import VerdictLog
 
@@ -57,7 +57,7 @@ def write_report(store: Store, out: Path, limit: int) -> None:
             pairs=[(score, posts[question], posts[original]) for question, original, score in top],
             excerpt=_excerpt,
         )
-    with store.exporting(), replacing(store, out, log), writing(out) as stream:
+    with replacing(store, out), writing(out) as stream:
         stream.write(page)
 
 

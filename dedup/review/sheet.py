@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -18,6 +18,8 @@ from dedup.records import ID_LENGTH, Link, in_utc
 from dedup.review.workbook import is_workbook, read_workbook
 
 FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n\0]")
+# The start of a cell, marked by NUL, or a separator; and then what may begin a formula.
+MAYBE_FORMULA = re.compile(r'[\0,;](?:"?[=+\-@\uff1d\uff0b\uff0d\uff20]|(?<=\0)\s)')
 INTEGER = re.compile(r"-\d+")
 PAIR_KEY = re.compile(r"[pP]([A-Za-z0-9%.~-]+)_([A-Za-z0-9%.~-]+)")
 
@@ -31,6 +33,13 @@ def as_text(value: str, separator: str = ",") -> str:
     other = ";" if separator == "," else ","
     value = re.sub(f'{other}(?="?[=+@-])', f"{other} ", value)
     return f"'{value}" if FORMULA.match(value) and not INTEGER.fullmatch(value) else value
+
+
+def as_texts(values: Sequence[str], separator: str = ",") -> Sequence[str]:
+    """Defuse many cells. Few need it, so one search through them all usually settles that."""
+    if not MAYBE_FORMULA.search("\0" + "\0".join(values)):
+        return values
+    return [as_text(v, separator) if MAYBE_FORMULA.search(f"\0{v}") else v for v in values]
 
 
 def from_text(cell: str) -> str:

@@ -26,8 +26,18 @@ STRICT_NAMES = {
     b"purl.oclc.org/ooxml/officeDocument/": b"schemas.openxmlformats.org/officeDocument/2006/",
 }
 # In characters, by the end of a column's name.
-WIDTHS = {"title": 36, "excerpt": 56, "_at": 17, "url": 30, "category": 18, "pair": 16}
-WRAPPED = ("title", "excerpt")
+WIDTHS = {
+    "title": 36,
+    "excerpt": 56,
+    "answer": 56,
+    "reply": 56,
+    "label": 36,
+    "_at": 17,
+    "url": 30,
+    "category": 18,
+    "pair": 16,
+}
+WRAPPED = ("title", "excerpt", "answer", "reply", "label")
 LINKED = ("_id", "url")  # not the titles, as LibreOffice does not wrap a link
 LINE_HEIGHT, MAX_LINES = 15, 8  # points
 
@@ -87,7 +97,7 @@ def _width(name: str) -> int:
 
 def _height(row: dict[str, Any]) -> int:
     """LibreOffice does not fit a row to its wrapped text by itself."""
-    lines = (len(row[name]) // _width(name) + 1 for name in row if name.endswith(WRAPPED))
+    lines = (len(row[name] or "") // _width(name) + 1 for name in row if name.endswith(WRAPPED))
     return LINE_HEIGHT * min(max(lines, default=1), MAX_LINES) + 4
 
 

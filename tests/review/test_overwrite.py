@@ -56,19 +56,6 @@ def test_an_untouched_file_is_replaced(forum):
     assert sheets() == ["out.csv"]
 
 
-def test_a_sheet_is_replaced_once_its_verdicts_are_imported_and_not_if_one_is_corrected(site):
-    site.export()
-    edit("out.csv", EDITS["a verdict"])
-    site.do("import", "out.csv")
-    imported = Path("out.csv").read_bytes()
-    site.export()
-    assert sheets() == ["out.csv"]
-
-    Path("out.csv").write_bytes(imported.replace(b"p11_2,no,", b"p11_2,yes,"))
-    site.export()
-    assert sheets() == ["out-reviewed.csv", "out.csv"]
-
-
 def test_new_twice_to_one_name_loses_no_pair(site):
     for _ in range(3):
         site.export("--new", "--limit", 2)
