@@ -146,6 +146,10 @@ class Site:
         ours = [table for table in self.tables() if table.startswith("dedup_")]
         return {table: sorted(map(str, self.sql(f"SELECT * FROM {table}"))) for table in ours}
 
+    def results(self):
+        """All that our tables hold, but for the log of runs, which a refused run adds to."""
+        return {table: rows for table, rows in self.dump().items() if table != "dedup_runs"}
+
     def run(self, *flags):
         return facts("run", self.url, *flags)
 

@@ -8,23 +8,22 @@ in full, and the model has loaded or is the last run's. That one is loaded only 
 import functools
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from dedup.config import Config
-from dedup.errors import DedupError
 from dedup.executors import open_executor
 from dedup.job.deliver import deliver, read_sheets
 from dedup.job.idle import has_work, idle_outcome, inputs_digest
 from dedup.job.ingest import ingest
-from dedup.job.publish import ThresholdSpec, publish, threshold_spec
+from dedup.job.publish import publish, threshold_spec
+from dedup.job.runlog import logged_run
 from dedup.job.scan import check_changes, check_identity, identify, scan
 from dedup.models.info import DEFAULT_MODEL
 from dedup.records import Summary
 from dedup.review.folder import open_folder
 from dedup.sources import open_source
-from dedup.store import Store, metadata, open_store
+from dedup.store import metadata, open_store
 from dedup.store.cache import Cache
 from dedup.store.metadata import Metadata
 
@@ -35,16 +34,18 @@ STAGES = "load", "read", "clean", "encode", "match", "publish"
 
 
 def run_job(config: Config, *, full: bool = False, same_forum: bool = False) -> Summary:
-    watch, source = _Stopwatch(), open_source(config.source)
+    watch = _Stopwatch()
     with ExitStack() as stack:
         store = stack.enter_context(open_store(config.store_url, exclusive=True, may_be_new=True))
+        run = stack.enter_context(logged_run(store))
+        source = open_source(config.source)
         executor = stack.enter_context(open_executor(config.engine))
         cache = Cache(store, config.store.cache)
         # The lock keeps other writers out, so this holds for the whole run.
         previous = store.load_metadata()
         forum = identify(source, store)
         if not (same_forum or source.continues(previous.forum or "")):
-            check_identity(forum, previous)
+            check_identity(forum, previous, config.source)
         if config.review.folder:
             open_folder(config.review)
         verdict_log = store.load_verdicts()
@@ -68,8 +69,14 @@ def run_job(config: Config, *, full: bool = False, same_forum: bool = False) -> 
         watch.lap("read")
 
         store.migrate()
-        run_id = stack.enter_context(_logged_run(store, forum, model.name, spec, author_key, full))
-        ingest_warnings = ingest(store, cache, executor, changes)
+        with store.writing() as db:
+            metadata.save(db, forum=forum, model=model.name, author_key=author_key, inference=None)
+            metadata.save(db, named_threshold=spec.threshold, named_precision=spec.precision)
+            metadata.save(db, excluded_categories=changes.excluded_categories)
+            if full:
+                metadata.save(db, full="asked")
+            run.start(db)
+        run.hold(ingest(store, cache, executor, changes))
         changes.row_hashes = None  # saved by now, and large
         sheets = Summary()
         read_sheets(store, config, sheets)
@@ -121,7 +128,6 @@ def run_job(config: Config, *, full: bool = False, same_forum: bool = False) -> 
                 learning=inference.learning,
                 warnings=[
                     *changes.warnings,
-                    *ingest_warnings,
                     *inference.warnings,
                     *threshold.warnings,
                     *sheets.warnings,
@@ -129,11 +135,11 @@ def run_job(config: Config, *, full: bool = False, same_forum: bool = False) -> 
                 imported=sheets.imported,
             )
             metadata.save(db, inference=inference.to_metadata(inputs))
-            metadata.finish_run(db, run_id, summary)
+            run.finish(db, summary)
         if config.review.folder:
             deliver(store, config, summary)
             with store.writing() as db:
-                metadata.finish_run(db, run_id, summary)
+                run.finish(db, summary)
     return summary
 
 
@@ -141,27 +147,6 @@ def _load_model(name: str, config: Config, previous: Metadata) -> "InferenceStag
     from dedup.job.inference import InferenceStages
 
     return InferenceStages(name, config, previous)
-
-
-@contextmanager
-def _logged_run(
-    store: Store, forum: str, model: str, spec: ThresholdSpec, author_key: str, full: bool
-) -> Iterator[int]:
-    """Save what this run was asked to do, yield its id, and log why it failed if it does."""
-    with store.writing() as db:
-        metadata.save(db, forum=forum, model=model, author_key=author_key, inference=None)
-        metadata.save(db, named_threshold=spec.threshold, named_precision=spec.precision)
-        if full:
-            metadata.save(db, full="asked")
-        run_id = metadata.start_run(db)
-    try:
-        with store.database.explaining("store"):
-            yield run_id
-    except (DedupError, OSError) as error:
-        # The store itself may be what failed.
-        with suppress(DedupError), store.database.explaining("store"), store.writing() as db:
-            metadata.fail_run(db, run_id, str(error))
-        raise
 
 
 class _Stopwatch:

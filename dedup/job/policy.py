@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import lru_cache
 
@@ -16,7 +17,9 @@ NAME_THE_COLUMN = "Name their column in source.columns.category"
 class PolicyFilter:
     """Notes the categories that it meets, so that a filter which does nothing is found out."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, excluded_before: Iterable[str]) -> None:
+        """`excluded_before` is the last run's `excluded_categories`."""
+        self._excluded_before = set(excluded_before)
         self._policy = policy
         self._included = set(map(_key, policy.include_categories))
         self._excluded = set(map(_key, policy.exclude_categories))
@@ -34,35 +37,52 @@ class PolicyFilter:
             return False
         return not any(title.search(question.title) for title in self._ignored)
 
-    def check(self, *, saw_all: bool, has_categories: bool) -> list[str]:
-        """Refuse a filter that has nothing to go by, and warn of names that match nothing.
+    @property
+    def excluded_categories(self) -> list[str]:
+        """The excluded names that the source has had, tonight or before: those are no typos."""
+        return sorted(self._excluded_before | (self._excluded & self._categories))
 
-        Rows that were admitted before and are unchanged may have been skipped. Excluded ones never
-        are, so only their names can be checked then.
+    def check(self, *, saw_all: bool, has_categories: bool) -> list[str]:
+        """Refuse a filter that would let the wrong posts in, and warn of one that does nothing.
+
+        Rows that were admitted before and are unchanged may have been skipped. Excluded rows never
+        are, so only the excluded names can be checked then.
         """
-        lacks_categories = saw_all and self._questions and not (self._categories or has_categories)
-        named = {"exclude_categories": self._policy.exclude_categories}
-        if saw_all:
-            named["include_categories"] = self._policy.include_categories
-        warnings = []
-        for setting, names in named.items():
-            if names and lacks_categories:
+        if saw_all and not self._questions:
+            return []
+        policy = self._policy
+        if saw_all and not (self._categories or has_categories):
+            return self._check_without_categories()
+        for name in policy.exclude_categories:
+            if _key(name) not in self.excluded_categories:
+                raise InputError(
+                    f"{self._unmatched('exclude_categories', name)} Nothing was stored, as a "
+                    "mistyped name would let its posts in. Correct the name, or remove it."
+                )
+        named = {"exclude_categories": policy.exclude_categories}
+        named["include_categories"] = policy.include_categories if saw_all else []
+        return [
+            self._unmatched(setting, name)
+            for setting, names in named.items()
+            for name in names
+            if _key(name) not in self._categories
+        ]
+
+    def _check_without_categories(self) -> list[str]:
+        for setting in ("exclude_categories", "include_categories"):
+            if getattr(self._policy, setting):
                 raise InputError(
                     f"policy.{setting} is set, but the source has no category column, or only an "
                     f"empty one, so nothing was stored. {NAME_THE_COLUMN}."
                 )
-            warnings += [
-                f"policy.{setting} names {name!r}, which no public question has.{self._hint(name)}"
-                for name in names
-                if _key(name) not in self._categories
-            ]
-        if self._policy.within_category and lacks_categories:
-            warnings.append(f"policy.within_category finds no categories. {NAME_THE_COLUMN}.")
-        return warnings
+        if self._policy.within_category:
+            return [f"policy.within_category finds no categories. {NAME_THE_COLUMN}."]
+        return []
 
-    def _hint(self, name: str) -> str:
+    def _unmatched(self, setting: str, name: str) -> str:
         close = get_close_matches(_key(name), self._categories, n=1)
-        return f" Did you mean {close[0][:80]!r}?" if close else ""
+        hint = f" Did you mean {close[0][:80]!r}?" if close else ""
+        return f"policy.{setting} names {name!r}, which no public question has.{hint}"
 
 
 def _parts(cell: str) -> list[str]:

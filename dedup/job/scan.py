@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dedup.config import Config
+from dedup.config import Config, SourceConfig
 from dedup.errors import DedupError, InputError
 from dedup.io.batches import batched, progress
 from dedup.io.keys import is_among, packed, unpacked
@@ -88,6 +88,7 @@ class Changes:
     removed: set[str] = field(default_factory=set)
     recorded_duplicates: set[Link] | None = None
     row_hashes: Arrays | None = None  # to be cached after ingesting; None if the cache is current
+    excluded_categories: list[str] = field(default_factory=list)  # that the source has ever had
     new: int = 0
     changed: int = 0
     retitled: int = 0
@@ -177,7 +178,7 @@ class _Scanner:
         settings = config.source.model_dump_json(exclude={"url", "replies"})
         settings += config.policy.model_dump_json()
         row_filter = RowHashFilter(cached.hashes, f"{READING} {settings}")
-        policy = PolicyFilter(config.policy)
+        policy = PolicyFilter(config.policy, self._store.load_metadata().excluded_categories or [])
         with closing(source.questions(row_filter)) as found:
             admitted = progress("Reading", filter(policy.admits, found))
             noted = (self._note(question, row_filter.last_hash) for question in admitted)
@@ -186,6 +187,7 @@ class _Scanner:
         self._changes.warnings += policy.check(
             saw_all=not row_filter.seen.any(), has_categories=bool(config.source.preset)
         )
+        self._changes.excluded_categories = policy.excluded_categories
         return row_filter.seen
 
     def _note(self, question: Question, row_hash: int) -> tuple[Question, Digests] | None:
@@ -246,8 +248,8 @@ def identify(source: Source, store: Store) -> str:
     return source.identity.replace(f"{store.database.place} (", "this database (")
 
 
-def check_identity(forum: str, previous: Metadata) -> None:
-    if previous.forum not in (None, forum):
+def check_identity(forum: str, previous: Metadata, config: SourceConfig) -> None:
+    if previous.forum and not are_one_series(forum, previous.forum, config.url or ""):
         raise InputError(
             f"This store holds the forum {previous.forum}, and the source is {forum}. "
             + ANOTHER_FORUM

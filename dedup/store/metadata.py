@@ -1,15 +1,18 @@
 """What a store keeps of its runs: the settings and state behind its results, and the run log."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from datetime import datetime
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from dedup.records import Summary, now
+from dedup.records import Summary
 from dedup.store import bulk
 from dedup.store.schema import metadata, runs
+
+RUNS_SEARCHED = 2000  # which is twelve weeks of an hourly job
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,11 @@ def hold_warnings(db: sa.Connection, warnings: Sequence[str]) -> None:
         save(db, held_warnings=list(dict.fromkeys([*held, *warnings])))
 
 
-def start_run(db: sa.Connection) -> int:
+def start_run(db: sa.Connection, started_at: datetime) -> int:
     """Call with the lock held: any other run that seems to be going has then died."""
     db.execute(runs.update().where(runs.c.status == "unfinished").values(status="interrupted"))
     run_id: int = (db.scalar(sa.select(sa.func.max(runs.c.id))) or 0) + 1
-    db.execute(runs.insert().values(id=run_id, started_at=now(), status="unfinished"))
+    db.execute(runs.insert().values(id=run_id, started_at=started_at, status="unfinished"))
     return run_id
 
 
@@ -75,6 +78,14 @@ def finish_run(db: sa.Connection, run_id: int, summary: Summary) -> None:
 
 def fail_run(db: sa.Connection, run_id: int, error: str) -> None:
     db.execute(runs.update().where(runs.c.id == run_id).values(status="failed", error=error))
+
+
+def changes_seen(db: sa.Connection, before: int) -> Iterator[tuple[datetime, bool]]:
+    """When each earlier finished run began, newest first, and whether the source had changed."""
+    finished = runs.select().where(runs.c.status == "done", runs.c.id < before)
+    for run in db.execute(finished.order_by(runs.c.id.desc()).limit(RUNS_SEARCHED)).all():
+        summary = json.loads(run.summary)
+        yield run.started_at, any(summary[count] for count in ("new", "changed", "removed"))
 
 
 def latest_runs(db: sa.Connection, limit: int) -> list[dict[str, Any]]:

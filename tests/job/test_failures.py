@@ -141,12 +141,12 @@ def test_a_read_only_user_with_a_separate_store(new_database, server):
 )
 def test_a_damaged_model(lite, file, harm):
     lite.run()
-    before = lite.dump()
+    before = lite.results()
     harm(Path(shutil.copytree(SHIPPED / "cnn", "copy")) / file)
     message = refusal("run", lite.url, "--model", "copy")
     assert "damaged" in message
     assert file in message
-    assert lite.dump() == before
+    assert lite.results() == before
 
 
 def test_cuda_without_a_gpu(lite, monkeypatch):

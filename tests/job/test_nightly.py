@@ -193,10 +193,10 @@ def test_verdicts_outlive_everything(forum):
 @pytest.mark.parametrize("kept", [0, 18])
 def test_a_shrunken_source_stops_the_run(forum, kept):
     forum.run()
-    before = forum.dump()
+    before = forum.results()
     forum.delete(*range(kept + 1, 37))
     assert f"lacks {36 - kept} of the store's 36" in refusal("run", forum.url)
-    assert forum.dump() == before
+    assert forum.results() == before
     assert forum.run("--same-forum")["removed"] == 36 - kept
 
 
@@ -217,10 +217,10 @@ def test_a_database_that_moves_with_its_store_is_the_same_forum(lite):
 
 def test_another_forum_in_the_same_place_is_refused(lite):
     lite.run()
-    before = lite.dump()
+    before = lite.results()
     lite.sql("UPDATE questions SET title = 'Recipe number ' || id")
     assert "another forum" in refusal("run", lite.url)
-    assert lite.dump() == before
+    assert lite.results() == before
 
 
 def test_new_matching_settings_rescore_without_encoding(lite):

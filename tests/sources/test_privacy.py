@@ -62,11 +62,18 @@ def test_a_filter_without_categories_is_refused(setting, extra):
     assert not Path("dedup.db").exists()
 
 
-def test_a_category_name_that_matches_nothing_is_a_warning(lite):
+def test_a_mistyped_category_stops_the_run_before_its_posts_are_stored(lite):
     configure("policy.exclude_categories = [' TRAVEL', 'repairs']")
-    (warning,) = lite.run()["warnings"]
-    assert "'repairs'" in warning
-    assert "Did you mean 'repair'?" in warning
+    message = refusal("run", lite.url)
+    assert "'repairs', which no public question has. Did you mean 'repair'?" in message
+    assert lite.tables() == ["questions"]
+
+
+def test_an_excluded_category_that_was_emptied_stops_no_night(lite):
+    configure("policy.exclude_categories = ['Travel']")
+    questions = lite.run()["questions"]
+    lite.sql("DELETE FROM questions WHERE category = 'travel'")
+    assert [lite.run(*flags)["questions"] for flags in ([], ["--full"])] == [questions] * 2
 
 
 def test_a_list_of_categories_is_excluded_by_any_of_them():
