@@ -22,7 +22,7 @@ from dedup.job.scan import check_changes, check_identity, identify, scan
 from dedup.models.info import DEFAULT_MODEL
 from dedup.records import Summary
 from dedup.review.folder import open_folder
-from dedup.sources import open_source
+from dedup.sources import Source, open_source
 from dedup.store import metadata, open_store
 from dedup.store.cache import Cache
 from dedup.store.metadata import Metadata
@@ -33,12 +33,15 @@ if TYPE_CHECKING:
 STAGES = "load", "read", "clean", "encode", "match", "publish"
 
 
-def run_job(config: Config, *, full: bool = False, same_forum: bool = False) -> Summary:
+def run_job(
+    config: Config, *, source: Source | None = None, full: bool = False, same_forum: bool = False
+) -> Summary:
+    """Without a `source`, the config's is read."""
     watch = _Stopwatch()
     with ExitStack() as stack:
         store = stack.enter_context(open_store(config.store_url, exclusive=True, may_be_new=True))
         run = stack.enter_context(logged_run(store))
-        source = open_source(config.source)
+        source = open_source(config.source) if source is None else source
         executor = stack.enter_context(open_executor(config.engine))
         cache = Cache(store, config.store.cache)
         # The lock keeps other writers out, so this holds for the whole run.

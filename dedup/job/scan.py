@@ -23,6 +23,7 @@ from dedup.io.keys import is_among, packed, unpacked
 from dedup.job.policy import PolicyFilter
 from dedup.records import Link, Question
 from dedup.sources import Source
+from dedup.sources.dated import are_one_series
 from dedup.sources.row_filter import RowHashFilter
 from dedup.store import Store, questions
 from dedup.store.cache import ROW_HASHES, Arrays, Cache
