@@ -63,8 +63,8 @@ def _clean_batch(spilled: bytes) -> tuple[list[CleanedRow], list[tuple[str, str]
     rows, faults = [], []
     for *values, row_digest, title_digest in pickle.loads(spilled):
         question = Question._make(values)
-        text, is_parsed = clean_and_report(question)
-        rows.append(_cleaned(question, text, row_digest, title_digest))
+        text, is_parsed, indented_body = clean_and_report(question)
+        rows.append(_cleaned(question, text, row_digest, title_digest)._replace(body=indented_body))
         if not is_parsed:
             faults.append((UNPARSED, question.id))
         if not all(map(str.isascii, text)):

@@ -1,5 +1,6 @@
 """The store's copy of the questions, and how far each has come."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -9,6 +10,8 @@ import sqlalchemy as sa
 from dedup.records import Entry, Text, age_order, now
 from dedup.store import bulk
 from dedup.store.schema import State, pairs, pending_pairs, questions
+
+INDENTATION = re.compile("\n +")
 
 present = questions.c.state != State.REMOVED
 MATCHED = State.SCORED, State.PUBLISHED, State.TOUCHED
@@ -160,7 +163,8 @@ def kth_similarities(db: sa.Connection, ids: Iterable[str]) -> dict[str, float]:
 
 
 def texts(db: sa.Connection, ids: Sequence[str]) -> list[Text]:
+    """Return the texts as models read them, which is without the indentation of code."""
     query = sa.select(questions.c.id, questions.c.title, questions.c.body)
     rows = bulk.select(db, query, questions.c.id, ids)
-    found = {key: Text(title, body) for key, title, body in rows}
+    found = {key: Text(title, INDENTATION.sub("\n", body).lstrip()) for key, title, body in rows}
     return [found[key] for key in ids if key in found]

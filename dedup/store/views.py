@@ -39,7 +39,7 @@ class Details(NamedTuple):
 
 
 def excerpt(body: str) -> str:
-    return body[:EXCERPT].replace("\n", " ") + "…" * (len(body) > EXCERPT)
+    return " ".join(body[:EXCERPT].split()) + "…" * (len(body) > EXCERPT)
 
 
 def posts(

@@ -16,6 +16,7 @@ from dedup.text.logs import is_routine
 
 MARKUP_READ = 50_000  # characters of a body that are parsed
 TITLE_KEPT, BODY_KEPT = 500, 4000
+INDENTATION, MAX_INDENT = re.compile(r"^(?:\t|[ \xa0]{2})[\t \xa0]*", re.MULTILINE), 32
 
 BLOCKS = (
     "p|div|br|hr|li|ul|ol|dl|dt|dd|h1|h2|h3|h4|h5|h6|pre|blockquote|aside|table|tr|td|th|details|"
@@ -118,6 +119,7 @@ class MarkupError(ValueError):
 class Cleaning(NamedTuple):
     text: Text
     is_parsed: bool  # if not, the body was read as plain text
+    indented_body: str  # the text's body for people to read: its code keeps its indentation
 
 
 def clean(question: Question) -> Text:
@@ -130,12 +132,25 @@ def clean_and_report(question: Question) -> Cleaning:
         title = ENTITY.sub(lambda entity: html.unescape(entity[0]), title)
     title = _unless_placeholder(one_line(title))[:TITLE_KEPT]
     if not question.body:
-        return Cleaning(Text(title, ""), True)
+        return Cleaning(Text(title, ""), True, "")
     try:
-        body, is_parsed = to_text(question.body, question.markup), True
+        shown, is_parsed = _without_markup(question.body, question.markup), True
     except MarkupError:
-        body, is_parsed = to_text(question.body, "plain"), False
-    return Cleaning(Text(title, _shortened(_unless_placeholder(body))), is_parsed)
+        shown, is_parsed = _without_markup(question.body, "plain"), False
+    body = _shortened(_unless_placeholder(_tidied(shown)))
+    return Cleaning(Text(title, body), is_parsed, _indented(body, shown))
+
+
+def _indented(body: str, shown: str) -> str:
+    """Give each line of the tidied body the indentation that it has in the text as shown."""
+    if not INDENTATION.search(shown):
+        return body
+    originals, lines = iter(shown.splitlines()), []
+    for line in body.split("\n"):
+        words = line.split(" ")
+        found = INDENTATION.match(next((own for own in originals if own.split() == words), ""))
+        lines.append(" " * min(len(found[0].expandtabs(4)), MAX_INDENT) + line if found else line)
+    return "\n".join(lines)
 
 
 def _unless_placeholder(text: str) -> str:
@@ -156,10 +171,15 @@ def _shortened(body: str) -> str:
 
 def to_text(body: str, markup: Markup = "auto") -> str:
     """One line for each of the body's lines and blocks, without quoted replies and banners."""
+    return _tidied(_without_markup(body, markup))
+
+
+def _without_markup(body: str, markup: Markup) -> str:
     body = UNPRINTABLE.sub("", body[:MARKUP_READ]).replace("\r\n", "\n")
     if not body.strip():
         return ""
     kind = _recognise(body) if markup == "auto" else markup
+    is_source_indented = kind == "html" and "<pre" not in body  # which a browser does not show
     if kind in ("plain", "markdown") and ">" in body:
         body = _remove_outside_code(ATTRIBUTION, body)
     if kind != "plain":
@@ -167,7 +187,11 @@ def to_text(body: str, markup: Markup = "auto") -> str:
             body = _from_html(TO_HTML[kind](CUT_TAG.sub("", body)))
         except Exception as error:  # no fault of a parser on one post is worth the run
             raise MarkupError from error
-    lines = (" ".join(line.split()) for line in printable(body).splitlines())
+    return printable(INDENTATION.sub("", body) if is_source_indented else body)
+
+
+def _tidied(text: str) -> str:
+    lines = (" ".join(line.split()) for line in text.splitlines())
     kept = (line for line in lines if line and not _is_caption(line))
     return BANNER_LINE.sub("", "\n".join(kept))
 

@@ -8,6 +8,7 @@ import pytest
 from dedup.records import Link, now
 from dedup.review.page import render
 from dedup.review.sheet import as_text
+from dedup.store import open_store, questions
 from tests.review.browser import CONTROL, ENTER, LEFT, SHIFT
 from tests.support import Forum, example_rows, facts, read_csv
 
@@ -270,3 +271,15 @@ def test_a_small_window_shows_both_titles_the_question_and_the_buttons(page, wid
         assert 0 <= box["x"] <= width - box["width"] and box["y"] + box["height"] <= height
     page.find("#no")[0].click()
     assert page.text("#count") == "1 of 2 reviewed"
+
+
+def test_code_keeps_its_indentation_on_the_page_but_not_for_the_model(page, lite):
+    code = "if flat:\n    if patch:\n\t\tmend()\n    mend()"
+    bodies = {40: f"<pre>{code}</pre>", 41: f"```\n{code}\n```"}
+    lite.add(*({"id": n, "title": "My script fails", "body": body} for n, body in bodies.items()))
+    lite.run()
+    lite.do("export", "review.html")
+    page.open()
+    assert page.text("#question .body") == page.text("#original .body") == code.expandtabs(4)
+    with open_store(lite.url) as store, store.reading() as db:
+        assert questions.texts(db, ["40"])[0].body == "if flat:\nif patch:\nmend()\nmend()"
