@@ -1,31 +1,7 @@
-// Drawing a pair of posts. Their text enters the page only as text nodes, never as HTML.
+// Drawing a pair of posts.
 
-const byId = (id) => document.getElementById(id);
-const grouped = (number) => number.toLocaleString("en");
-const counted = (number, noun) => `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;
-
-// Chinese, Japanese and Thai put no space between words, so each of their characters counts as one.
-const WORD = /([\p{sc=Han}\p{sc=Hira}\p{sc=Kana}\p{sc=Thai}]\p{M}*|(?:(?![\p{sc=Han}\p{sc=Hira}\p{sc=Kana}\p{sc=Thai}])[\p{L}\p{M}\p{N}_])+)/gu;
-const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}]/u;
-const OPTIONAL_VOWEL = /[\u0591-\u05c7\u064b-\u065f\u0670]/g; // of Hebrew and Arabic
 const KINDS = { repost: "repost: same author", repeat: "repeat: someone else" };
 const MIN_FOLDED = 6; // lines
-
-const plain = (text) => text.toLowerCase().replace(OPTIONAL_VOWEL, "");
-const wordsOf = (text) => plain(text).match(WORD) ?? [];
-
-function element(tag, content, className = "") {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...[content].flat());
-  return made;
-}
-
-// Browsers go by the first letter, which may be a product's name.
-function direction(text) {
-  if (!RIGHT_TO_LEFT.test(text)) return "ltr";
-  const words = wordsOf(text);
-  return 3 * words.filter((word) => RIGHT_TO_LEFT.test(word)).length >= words.length ? "rtl" : "ltr";
-}
 
 // Returns the text as nodes, with one mark around each run of words that are not known.
 function marked(text, known) {
@@ -89,7 +65,7 @@ function drawPost(pair, side, otherSide, label, key) {
   for (const state of ["answered", "closed"]) {
     if (own(state)) about.push(element("span", state, `tag ${state}`));
   }
-  if (/^https?:\/\//i.test(own("url"))) {
+  if (isWebAddress(own("url"))) {
     const link = element("a", ["Open ", element("kbd", key)]);
     link.setAttribute("aria-label", `Open the ${label.toLowerCase()} post on the forum`);
     about.push(Object.assign(link, { href: own("url"), target: "_blank" }));
@@ -108,8 +84,7 @@ function drawPair(pair, number) {
     element("b", `Pair ${grouped(number)}`),
     pair.kind && element("span", KINDS[pair.kind], `tag ${pair.kind}`),
     timeApart(pair) && element("span", timeApart(pair)),
-    // Rounded down, since only identical texts score 1.
-    pair.score !== null && element("span", `score ${(Math.floor(1000 * pair.score + 1e-6) / 1000).toFixed(3)}`),
+    pair.score !== null && element("span", scoreText(pair.score)),
     isReordered(pair) && element("mark", "the titles' words are in another order"),
     verdict && element("span", `verdict: ${verdict}`, `tag ${verdict}`),
     implied.has(pair) && element("span", "settled by the verdicts on other pairs", "tag"),

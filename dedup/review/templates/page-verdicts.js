@@ -1,4 +1,3 @@
-"use strict";
 // The moderator's verdicts: keeping them in the browser, taking them back, and saving them.
 //
 // Each action is one step, { id, rows, saved, undoes }, with a row for each pair that it judged.
@@ -7,7 +6,7 @@
 // file repeats all that the store did not have when the page was made. Each row carries its time,
 // so repeating it undoes no later verdict.
 
-const data = JSON.parse(document.getElementById("data").textContent);
+const data = JSON.parse(byId("data").textContent);
 const { pairs } = data;
 
 const PREFIX = `dedup ${data.forum} step `;

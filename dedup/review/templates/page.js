@@ -16,22 +16,11 @@ function nextOpen(from) {
   return found < 0 ? shown.length : found;
 }
 
-// Whole words, so that "ct" does not find "project". A word that is still being typed finds none,
-// and then its start is enough.
-function search(among, query) {
-  const spaced = (text) => ` ${wordsOf(text).join(" ")} `;
-  const terms = query.split(/\s+/).filter(Boolean).map(spaced);
-  const textOf = (pair) =>
-    (pair.words ??= spaced(`${pair.question_id} ${pair.question_title} ${pair.original_id} ${pair.original_title}`));
-  const matching = (wanted) => among.filter((pair) => wanted.every((term) => textOf(pair).includes(term)));
-  const whole = matching(terms);
-  return whole.length || !wordsOf(query).length ? whole : matching(terms.map((term) => term.trimEnd()));
-}
-
 function applyFilters() {
   const [kind, category, query] = FILTERS.map((id) => byId(id).value);
   const passes = (pair) => (!kind || pair.kind === kind) && (!category || pair.question_category === category);
-  shown = search(pairs.filter(passes), query);
+  const textOf = (pair) => `${pair.question_id} ${pair.question_title} ${pair.original_id} ${pair.original_title}`;
+  shown = search(pairs.filter(passes), query, textOf);
   position = nextOpen(0);
   // The page restores the filters itself, since a browser would refill the boxes without telling it.
   history.replaceState({ kind, category, search: query }, "");
@@ -148,9 +137,7 @@ function endText(left) {
 
 function drawFound() {
   const item = (pair) => {
-    const titles = [pair.question_title, pair.original_title].map((title) =>
-      Object.assign(element("bdi", title), { dir: direction(title) }),
-    );
+    const titles = [pair.question_title, pair.original_title].map((title) => textElement("bdi", title));
     const state = verdictOf(pair) || (implied.has(pair) ? "settled" : skipped.has(pair.link) ? "skipped" : "");
     const made = element("li", [...titles, element("small", state)]);
     made.setAttribute("aria-current", pair === shown[position]);
