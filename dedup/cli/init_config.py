@@ -1,4 +1,4 @@
-"""Write a config for a database or its backup, and say what using it will cost."""
+"""Write a config for a database, a backup or a file, and say what using it will cost."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,8 +15,10 @@ from dedup.sources import Source, open_source
 from dedup.sources.backups import open_backup
 from dedup.sources.base import located
 from dedup.sources.connection import read_only
+from dedup.sources.dated import series_of
 from dedup.sources.presets import PRESETS
 from dedup.sources.recognise import recognise
+from dedup.sources.sql import TableSource
 from dedup.store import open_store
 from dedup.text.markup import clean
 from dedup.text.tfidf import MAX_FOREIGN_SHARE, CorpusStats, foreign_share
@@ -58,6 +60,7 @@ class Survey(NamedTuple):
     store_bytes: int
     warnings: list[str]
     suggestion: Suggestion
+    series: str | None  # the pattern of its dated files
 
 
 class StorePlan(NamedTuple):
@@ -84,15 +87,13 @@ def write_config(
 ) -> tuple[Survey, StorePlan]:
     if path.exists():
         raise InputError(f"{path} exists already. Move it, or name another file with --config.")
-    if backup := open_backup(url, prefix):
-        source = {"url": str(located(Path(url).expanduser())), **backup.recognised}
+    file, series = Path(url).expanduser(), None
+    backup = open_backup(url, prefix)
+    if backup or (not is_database(url) and _is_dump(file)):
+        series = series_of(located(file))
+        source = {"url": series or str(located(file)), **(backup.recognised if backup else {})}
         # Named in the config, so that the nights on the live database go on in the same store.
         plan = plan_store(url, store or str(path.with_name(DEFAULT_STORE)), path)
-    elif not is_database(url) and _is_other_file(Path(url).expanduser()):
-        raise InputError(
-            f"{url} is neither a database nor its backup. A file of questions needs no config: "
-            "give it to `dedup run`."
-        )
     else:
         with read_only(Database(url)) as forum:
             source = {"url": _anchored(url), **recognise(forum, prefix)}
@@ -111,15 +112,15 @@ def write_config(
     path.write_text(TEMPLATE.format(store=outside, site=site, source=body), encoding="utf-8")
     try:
         config = SourceConfig(**source)
-        return _survey(backup or open_source(config), config), plan
+        return _survey(backup or open_source(config), config, series), plan
     except InputError as error:
         raise InputError(f"Wrote {path}, but it needs your help. {error}") from None
 
 
-def _is_other_file(path: Path) -> bool:
-    """A SQLite database may have any name."""
+def _is_dump(path: Path) -> bool:
+    """Whether it is a file or folder of questions. A SQLite database may have any name too."""
     if not path.is_file():
-        return False
+        return path.is_dir()
     with path.open("rb") as stream:
         return stream.read(6) != b"SQLite"
 
@@ -130,7 +131,7 @@ def _anchored(url: str) -> str:
     return f"sqlite:///{file}" if file else url
 
 
-def _survey(source: Source, config: SourceConfig) -> Survey:
+def _survey(source: Source, config: SourceConfig, series: str | None) -> Survey:
     """Read the source as a run would, which proves that the config works."""
     source.check_visibility(is_first_run=True)
     texts = []
@@ -141,9 +142,10 @@ def _survey(source: Source, config: SourceConfig) -> Survey:
     each = BYTES_PER_QUESTION + sum(len("".join(text).encode()) for text in texts) // max(
         len(texts), 1
     )
-    engine = PRESETS[config.preset].title if config.preset else f"the table {config.table}"
+    engine = f"the table {config.table}" if isinstance(source, TableSource) else "a dump"
+    engine = PRESETS[config.preset].title if config.preset else engine
     warnings = list(dict.fromkeys(source.warnings))
-    return Survey(engine, total, total * each, warnings, suggest(texts, total))
+    return Survey(engine, total, total * each, warnings, suggest(texts, total), series)
 
 
 def suggest(sample: Sequence[Text], questions: int) -> Suggestion:

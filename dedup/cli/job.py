@@ -24,10 +24,13 @@ log = logging.getLogger(__name__)
 
 
 @command("init")
-@click.argument("url")
+@click.argument("url", metavar="SOURCE")
 @click.option("--prefix", help="The table prefix, where one database holds several forums.")
 def init(call: Invocation, url: str, prefix: str | None) -> None:
-    """Recognise the forum at URL, or in a backup file, and write a config for it."""
+    """Write a config for SOURCE: a database's URL, a backup or a file of questions.
+
+    If the file's name holds a date, each run reads the newest file of that series.
+    """
     from dedup.cli.init_config import write_config
     from dedup.config import DEFAULT_FILE
     from dedup.io.database import Database
@@ -57,6 +60,7 @@ def init(call: Invocation, url: str, prefix: str | None) -> None:
         | {"suggestion": survey.suggestion._asdict()}
         | {"store": str(Database(store.url or url)), "schema": store.schema},
         f"Found {survey.engine}, with {counted(survey.questions, 'question')}. Wrote {path}.",
+        *([f"Each run reads the newest file that fits {survey.series}."] if survey.series else []),
         *where,
         survey.suggestion.reason,
         f"Next: {call.next_command('run')}",
@@ -145,11 +149,15 @@ def status(call: Invocation) -> None:
     runs = [f"{'started (UTC)':21}{'status':11}" + "".join(f"{name:>10}" for name in counts)]
     for past in facts["runs"]:
         outcome = "".join(f"{past[name]:>10,}" for name in counts if name in past)
-        runs.append(f"{past['started_at']:21}{past['status']:11}{outcome}{past['error'] or ''}")
+        runs.append(f"{past['started_at']:21}{past['status']:11}{past['error'] or outcome}")
+    for latest in facts["runs"][:1]:
+        runs += [f"The last run warned: {warning}" for warning in latest.get("warnings", [])]
+    threshold = f", threshold {facts['threshold']}"
+    has_results = facts["clusters"] or any(past["status"] == "done" for past in facts["runs"])
     call.answer(
         facts,
         f"Source: {facts['source']}",
-        f"Model: {facts['model']}, threshold {facts['threshold']}",
+        f"Model: {facts['model']}{threshold if has_results else ''}",
         f"{counted(facts['questions'], 'question')}, {counted(facts['clusters'], 'cluster')}, "
         f"{counted(facts['flagged'], 'pair')} to review, "
         f"{facts['confirmed']:,} confirmed, {facts['rejected']:,} rejected",

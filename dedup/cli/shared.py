@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dedup.errors import DedupError, InputError
+from dedup.errors import DedupError, InputError, without_passwords
 from dedup.records import in_utc, now
 
 if TYPE_CHECKING:
@@ -25,15 +25,6 @@ if TYPE_CHECKING:
 # Controls but the line feed, line separators, direction marks, and halves of surrogate pairs.
 UNPRINTABLE = re.compile(
     "[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-)
-# A URL or a connection string, typed where a file's name or nothing was expected.
-PASSWORD = re.compile(
-    r"""
-    (:)(?!//|password@)\S+(?=@)
-    | (://[^\s:/@\[]*:)(?!\d)[^\s@]+(?!\S)  # with the host left out
-    | (\b(?:password|passwd|pwd)\ ?=\ ?)\S+
-    """,
-    re.IGNORECASE | re.VERBOSE,
 )
 
 GC_THRESHOLD = 100_000  # new objects between two collections
@@ -87,7 +78,7 @@ def for_terminal(text: str) -> str:
 
 
 def _message(text: str) -> str:
-    return for_terminal(PASSWORD.sub(r"\1\2\3***", text))
+    return for_terminal(without_passwords(text))
 
 
 class Commands(click.Group):

@@ -21,6 +21,16 @@ def undated(name: str) -> str:
     return DATE.sub(lambda date: re.sub(r"\d", "?", date[0]), name)
 
 
+def series_of(path: Path) -> str | None:
+    """The pattern for a dated file and its successors, or None if its name holds no date.
+
+    A date in a folder's name counts only if it is the whole name, as in 2025-03-01/forum.sql.
+    """
+    folders = (undated(name) if DATE.fullmatch(name) else name for name in path.parent.parts)
+    pattern = Path(*folders, undated(path.name))
+    return None if pattern == path else str(pattern)
+
+
 def newest(address: str) -> str:
     """The newest file that fits a pattern with * or ?. Any other address is returned as it is."""
     if not _is_pattern(address):

@@ -44,6 +44,7 @@ def test_the_warning_of_a_run_that_failed_comes_once_with_the_next(lite, monkeyp
         refusal("run", lite.url, status=1)
     (warning,) = lite.run()["warnings"]
     assert "questions 7, 8" in warning
+    assert warning in lite.do("status").stdout
     assert lite.run()["warnings"] == []
 
 
@@ -116,3 +117,19 @@ def test_a_pattern_reads_the_newest_dump(names):
     os.utime(second if "2025" in second else first, (0, 0))
     assert facts("run")["new"] == 1
     assert {7, 40} in Site("dedup.db").groups()
+
+
+@pytest.mark.parametrize("name", ["forum-2025-03-0{}.csv", "2025-03-0{}/forum.csv"])
+def test_init_writes_a_config_for_a_series_of_dumps(name, monkeypatch):
+    def dump(day, rows):
+        Path(name.format(day)).parent.mkdir(exist_ok=True)
+        return write_csv(name.format(day), rows)
+
+    rows, config = example_rows(), Path("dedup.toml").resolve()
+    assert "36 questions" in dedup("init", dump(1, rows)).stdout
+    write_csv("forum-replies.csv", [{"id": 1, "question_id": 1, "body": "Not a dump."}])
+    dump(2, [*rows, reworded(7, id=40)])
+    assert facts("run")["questions"] == 37
+    dump(3, rows[:9])
+    monkeypatch.chdir("..")  # as cron starts elsewhere
+    assert "lacks 28" in refusal("run", "--config", config)

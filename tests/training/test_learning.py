@@ -10,7 +10,7 @@ from dedup.scoring.calibration import Calibration, logit, sigmoid
 from dedup.scoring.features import FEATURES, linear_logits, text_alone
 from dedup.scoring.linear import fit_linear
 from dedup.scoring.refit import Examples, on_scale_of, refit
-from tests.support import configure, dedup, facts, refusal, write_csv
+from tests.support import configure, dedup, facts, refusal
 from tests.toy_forum import toy_forum
 
 START = text_alone("cnn")
@@ -138,7 +138,3 @@ def test_init_suggests_settings_by_language_and_size(lite):
     assert "9 hours" in large.reason
     german = Text("Wie wechsle ich die Bremsbeläge meines alten Fahrrads, wenn sie quietschen?")
     assert "multilingual" in suggest([german], 100).model
-
-
-def test_init_sends_a_file_of_questions_to_run():
-    assert "`dedup run`" in refusal("init", write_csv("q.csv", [{"id": 1, "title": "Why?"}]))
