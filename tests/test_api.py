@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -93,6 +94,7 @@ def test_ids_come_back_as_they_were_given(ids):
         (np.array([FLAT, GLOVES, FLAT]), {}, [(2, 0)]),
         (pd.Series([FLAT, GLOVES, FLAT], ["a", "b", "c"]), {}, [("c", "a")]),
         (three().set_index("id"), {}, [(3, 1)]),
+        (three().drop(columns="id").set_axis(list("xyz")), {}, [("z", "x")]),
         (three(body=[None, pd.NA, np.nan]).rename(columns=str.upper), {}, [(3, 1)]),
         (pd.concat([three(), three()]).reset_index(drop=True).reindex(range(7)), {}, [(3, 1)]),
         (three(subject=[FLAT, FLAT, GLOVES]), {"columns": {"title": "subject"}}, [(2, 1)]),
@@ -113,11 +115,20 @@ def test_questions_in_every_form(questions, options, expected):
 @pytest.mark.parametrize(
     ("questions", "options", "message"),
     [
-        (three().drop(columns="title"), {}, r"no column 'title', only \['id'\]"),
+        (three().drop(columns="title"), {}, r"no column 'title', only id. Set columns\["),
         (three(), {"columns": {"body": "text"}}, "no column 'text'"),
         (three(), {"columns": {"subject": "title"}}, "columns has the key 'subject'"),
         (pd.concat([three(), three()["title"]], axis=1), {}, "two columns named title"),
         (three(id=[1, 1, 3]), {}, "Two different questions have the id 1"),
+        (three(id=[-1, -1, 3]), {}, "Two different questions have the id -1"),
+        (three(id=[[1], [2], [3]]), {}, "An id is a list"),
+        (three().drop(columns="id").set_axis([0, 0, 1]), {}, "its index repeats"),
+        (three(status=[1, 2, 1]), {}, "^Question 1: status is '1'.* pass only the public rows"),
+        (
+            three(),
+            {"replies": pd.DataFrame({"body": ["a"]})},
+            "no column 'question_id'",
+        ),
         (three(id=[1, None, 3]), {}, "Row 1 has no id"),
         (three(id=[7, 8, 9], created_at=["", "soon", ""]), {}, "^Question 8: 'soon' is not a date"),
         (three(created_at="01/02/2025"), {}, r"Set day_first\b(?! in the config)"),
@@ -131,6 +142,43 @@ def test_questions_in_every_form(questions, options, expected):
 def test_bad_input_is_named(questions, options, message):
     with pytest.raises(dedup.InputError, match=message):
         dedup.find_duplicates(questions, **options)
+
+
+@pytest.mark.parametrize(
+    ("columns", "warning", "expected"),
+    [
+        ({"content": ["Rim tape", "", "Visa for Canada"]}, "'content' is read as body", []),
+        ({"date": ["2025-01-01", "", "2024-01-01"]}, "'date' is read as created_at", [(1, 3)]),
+        ({"private": [False, False, True]}, "1 row is left out as not public", []),
+        ({"id": [-9, -8, -7], "votes": [1, "many", 2]}, "^Question -8: 'many'", [(-7, -9)]),
+    ],
+)
+def test_columns_are_read_as_a_files_are(columns, warning, expected):
+    with pytest.warns(UserWarning, match=warning) as caught:
+        assert ends(dedup.find_duplicates(three(**columns), threshold=1)) == expected
+    assert [each.filename for each in caught] == [__file__]
+
+
+def test_threads_get_what_one_call_gets():
+    texts = [FLAT, GLOVES, FLAT + " Please?"]
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(dedup.find_duplicates, [texts] * 3))
+    alone = dedup.find_duplicates(texts)
+    assert len(alone) and all(map(alone.equals, found))
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_replies_come_as_a_frame_or_a_file(as_file):
+    replies = pd.DataFrame({"id": [7, 8], "question_id": [-3, 5], "body": "Patch it."})
+    replies.to_csv("replies.csv")
+    with pytest.warns(UserWarning, match=r"\b1 repl"):  # only the one to question 5 is unknown
+        dedup.find_duplicates(three(id=[-3, -2, -1]), replies="replies.csv" if as_file else replies)
+
+
+def test_a_run_takes_a_frame_and_works_on_what_changed():
+    assert dedup.run(three()).new == 3
+    summary = dedup.run(three(title=[FLAT, FLAT, FLAT]))
+    assert (summary.new, summary.changed, summary.clusters) == (0, 1, 1)
 
 
 def test_a_store_gives_what_the_commands_export(forum):

@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import os
+import sys
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from dedup.api.results import Results
+from dedup.api.results import MODEL_LOCK, Results
 from dedup.errors import InputError
 from dedup.records import Markup, Summary
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from dedup.api.frame_source import FrameSource
+    from dedup.config import Config
+    from dedup.sources import Source
+
+    Replies = pd.DataFrame | str | os.PathLike[str] | None
+
 
 def run(
-    source: str | os.PathLike[str] | None = None,
+    source: pd.DataFrame | str | os.PathLike[str] | None = None,
     *,
+    replies: Replies = None,
     config: str | os.PathLike[str] | None = None,
     store: str | os.PathLike[str] | None = None,
     model: str | os.PathLike[str] | None = None,
@@ -36,7 +45,9 @@ def run(
     A parameter that is None comes from its DEDUP_* variable, or else from the config file.
 
     Args:
-        source: A database URL, or the path of a dump.
+        source: A database URL, the path of a file, or a DataFrame with a file's columns.
+        replies: A DataFrame or a file with the columns id, question_id and body, and optionally
+            created_at, author and accepted. For a database, also a table or a SELECT.
         config: The config file. By default dedup.toml, if it exists.
         store: The database for the results. By default the source database, or dedup.db.
         model: cnn, blstm, minilm, a trained model's folder, or a sentence-transformers model.
@@ -54,16 +65,30 @@ def run(
     from dedup.config import load_config
     from dedup.job.pipeline import run_job
 
-    flags = {"threshold": threshold, "precision": precision, "device": device, "engine": engine}
-    settings = load_config(
-        config, source=source, store=store, model=model, reranker=reranker, **flags
-    )
-    return run_job(settings, full=full, same_forum=same_forum)
+    flags: dict[str, object] = {"threshold": threshold, "precision": precision}
+    flags |= {"model": model, "reranker": reranker, "device": device, "engine": engine}
+    # A DataFrame overrules what the config names, as a path does.
+    flags["source"] = "DataFrame" if _is_frame(source) else source
+    flags["replies"] = "" if _is_frame(replies) else replies
+    settings = load_config(config, store=store, **flags)
+    if _is_frame(source):
+        from dedup.api.frame_source import FrameSource
+
+        opened = _with_replies(FrameSource(source, settings.source), replies, settings)
+    else:
+        from dedup.sources import open_source
+
+        opened = open_source(settings.source)
+        if _is_frame(replies):
+            _with_replies(opened, replies, settings)
+    with MODEL_LOCK:
+        return run_job(settings, source=opened, full=full, same_forum=same_forum)
 
 
 def find_duplicates(
     questions: pd.DataFrame | Iterable[str],
     *,
+    replies: Replies = None,
     threshold: float | None = None,
     model: str | os.PathLike[str] | None = None,
     reranker: str | os.PathLike[str] | None = None,
@@ -78,9 +103,11 @@ def find_duplicates(
     It reads no config file and no DEDUP_* variable, and leaves no file behind.
 
     Args:
-        questions: A DataFrame with the columns id and title, and optionally body, created_at and
-            category. Or texts, whose ids are their positions, or a Series' index labels. A text's
-            first line is its title. Without dates, a smaller id is an older question.
+        questions: A DataFrame with the column title, and optionally id, body, created_at and
+            category. Without an id, its index serves. Or texts, whose ids are their positions, and
+            whose first lines are their titles. Without dates, a smaller id is an older question.
+        replies: A DataFrame or a file with the columns id, question_id and body, and optionally
+            created_at, author and accepted.
         threshold: The lowest score to return. By default the model's own. With 0, every question
             comes with its three best older matches.
         model: cnn (the default), blstm, minilm, a trained model's folder, or a
@@ -105,27 +132,32 @@ def find_duplicates(
     if threshold is not None and not (frames.is_number(threshold) and 0 <= threshold <= 1):
         raise InputError(f"threshold must be a number from 0 to 1, not {threshold!r}.")
     with TemporaryDirectory(prefix="dedup-") as folder:
-        dump = Path(folder, "questions.jsonl")
         config = frames.checked_config(
-            source={"url": str(dump), "markup": markup, "day_first": day_first},
-            store={"url": str(Path(folder, "dedup.db"))},
-            match={
-                "model": model and os.fspath(model),
-                "reranker": reranker and os.fspath(reranker),
-                "device": device,
+            source={
+                "columns": {field: name or "" for field, name in (columns or {}).items()},
+                "markup": markup,
+                "day_first": day_first,
+                "replies": None if _is_frame(replies) else _as_path(replies),
             },
+            store={"url": str(Path(folder, "dedup.db"))},
+            match={"model": _as_path(model), "reranker": _as_path(reranker), "device": device},
             policy={"within_category": within_category},
         )
-        ids = frames.write_questions(questions, columns or {}, dump)
-        if ids.empty:
-            return frames.pairs_with_ids([], ids)
-        with frames.naming_questions(dump, ids):
-            summary = run_job(config)
-        with open_store(config.store_url) as store, store.reading() as db:
-            pairs = views.ranked_pairs(db, summary.threshold if threshold is None else threshold)
-    for warning in summary.warnings:
-        warnings.warn(warning, stacklevel=2)
-    return frames.pairs_with_ids(pairs, ids)
+        pairs = []
+        with _reading(questions, config) as source:
+            _with_replies(source, replies, config)
+            if len(source):
+                with MODEL_LOCK:
+                    summary = run_job(config, source=source)
+                source.warnings[:] = summary.warnings
+                with open_store(config.store_url) as store, store.reading() as db:
+                    lowest = summary.threshold if threshold is None else threshold
+                    pairs = views.ranked_pairs(db, lowest)
+    found = frames.table(pairs, frames.PAIRS)
+    return found.assign(
+        question_id=source.given_ids(found["question_id"]),
+        original_id=source.given_ids(found["original_id"]),
+    )
 
 
 def open_store(url: str | os.PathLike[str]) -> Results:
@@ -138,3 +170,39 @@ def open_store(url: str | os.PathLike[str]) -> Results:
         InputError: If no run has written there.
     """
     return Results(os.fspath(url))
+
+
+def _is_frame(value: object) -> bool:
+    pandas = sys.modules.get("pandas")  # a caller who has a DataFrame has imported it
+    return pandas is not None and isinstance(value, pandas.DataFrame)
+
+
+def _as_path(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _with_replies(source: Source, replies: Replies, config: Config) -> Source:
+    from dedup.api.frame_source import read_replies_from
+    from dedup.sources import name_replies
+
+    if _is_frame(replies):
+        read_replies_from(replies, source, config.source)
+    else:
+        name_replies(source, config.source)
+    return source
+
+
+@contextmanager
+def _reading(questions: object, config: Config) -> Iterator[FrameSource]:
+    """Yield the questions as a source, whose errors and warnings reach the caller in its terms."""
+    from dedup.api.frame_source import FrameSource, reworded
+
+    source = None
+    try:
+        source = FrameSource(questions, config.source)
+        source.remember_ids()
+        yield source
+    except InputError as error:
+        raise InputError(reworded(str(error), source)) from None
+    for warning in source.warnings:
+        warnings.warn(reworded(warning, source), stacklevel=4)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from dedup.store import Store
+
+# A job sets the threads of torch and FAISS for the whole process, and Alembic's context is global
+# too. It uses every core anyway, so calls from several threads take turns.
+MODEL_LOCK = threading.RLock()
 
 
 class Results:
@@ -131,7 +136,7 @@ class Results:
         if not isinstance(text, str) or limit < 1:
             raise InputError("Give one question as a string, and a limit of 1 or more.")
         config = frames.checked_config(match={"device": device})
-        with self._open() as store:
+        with MODEL_LOCK, self._open() as store:
             return frames.matches(find_similar(store, text, limit, config))
 
     def _open(self, exclusive: bool = False) -> AbstractContextManager[Store]:

@@ -13,7 +13,7 @@ from dedup.sources.files import FileSource, ReplyFile
 from dedup.sources.sql import SqlSource, TableSource
 from dedup.sources.stackexchange import StackExchangeDump
 
-__all__ = ["RepliesWithheldError", "Source", "open_source"]
+__all__ = ["RepliesWithheldError", "Source", "name_replies", "open_source"]
 
 
 def open_source(config: SourceConfig) -> Source:
@@ -24,6 +24,12 @@ def open_source(config: SourceConfig) -> Source:
             "source.public picks the rows of a CSV, JSON or Parquet file, and this source is none. "
             "Remove it. For a database's table, use source.where."
         )
+    name_replies(source, config)
+    return source
+
+
+def name_replies(source: Source, config: SourceConfig) -> None:
+    """Have a source read what `source.replies` names, in place of its own replies."""
     if config.replies == "":
         source.named_replies = lambda _: None
     elif config.replies and isinstance(source, TableSource) and not names_file(config.replies):
@@ -33,13 +39,12 @@ def open_source(config: SourceConfig) -> Source:
         if not os.path.exists(path):  # noqa: PTH110 (it never raises)
             raise InputError(f"There is no file of replies at {path}. Check the path.")
         source.named_replies = ReplyFile(InputFile(path), config, source.warnings).replies
-        return source
+        return
     if config.public_replies:
         raise InputError(
             "source.public_replies picks the rows of a file of replies, and source.replies names "
             "none. Remove it."
         )
-    return source
 
 
 def _open_questions(config: SourceConfig) -> Source:

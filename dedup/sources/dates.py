@@ -1,7 +1,6 @@
 """Dates in the spellings that databases and spreadsheets use, as UTC."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import date, datetime, timedelta
@@ -57,7 +56,7 @@ class DateReader:
             with suppress(ValueError):
                 return datetime.fromisoformat(text)
         day_first = self._is_day_first(text)
-        with suppress(ValueError, ArithmeticError, Warning):
+        with suppress(ValueError, ArithmeticError, KeyError):
             return _from_number(text) if is_number else _from_words(text, day_first)
         raise ValueError(NOT_A_DATE)
 
@@ -94,8 +93,12 @@ def _from_number(text: str) -> datetime:
 
 def _from_words(text: str, day_first: bool) -> datetime:
     text = BEFORE_OFFSET.sub(" ", ZONE_COMMENT.sub("", text))
-    with warnings.catch_warnings(action="error"):
-        parsed = parser.parse(text, dayfirst=day_first, default=datetime.min, tzinfos=ZONES)
+    parsed = parser.parse(text, dayfirst=day_first, default=datetime.min, tzinfos=_offset)
     if parsed.year == datetime.min.year:
         raise ValueError("no year")
     return in_utc(parsed)
+
+
+def _offset(zone: str | None, seconds: int | None) -> int | None:
+    """Raises KeyError for a zone's name that is unknown, which dateutil would take for UTC."""
+    return ZONES[zone] if zone and (zone in ZONES or seconds is None) else seconds
