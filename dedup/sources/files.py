@@ -71,6 +71,8 @@ class _RowFile:
             self._open_parquet(file)
             return
         text = TextFile(file, config.encoding)
+        if not text.size:
+            raise InputError(f"{file.path} has no rows. It is empty, so export it again.")
         if suffix in (".jsonl", ".ndjson", ".json") or is_json(text):
             self._open_json(text)
         else:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -227,7 +228,7 @@ def as_author(value: object) -> str:
         value = None if value.get("is_bot") else next(filter(None, map(value.get, AUTHOR_KEYS)), "")
     if isinstance(value, bytes) and not value.isascii():  # a binary key
         value = value.hex()
-    author = as_id(as_text(value))[:ID_LENGTH]
+    author = unicodedata.normalize("NFKC", as_id(as_text(value))[:ID_LENGTH])
     return "" if not author or NO_AUTHOR.fullmatch(author) else author
 
 

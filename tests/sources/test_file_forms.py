@@ -233,11 +233,25 @@ def test_zones_and_bare_digits(cell, date):
 
 
 @pytest.mark.parametrize(
-    "cell", ["9" * 400, "9" * 90 + " May", "0001-01-01T00:00+01:00", "07052024", "05.2024", "1e999"]
+    "cell",
+    [
+        "9" * 400,
+        "9" * 90 + " May",
+        "0001-01-01T00:00+01:00",
+        "07052024",
+        "05.2024",
+        "1e999",
+        "7 May 2024 10:00 IST",
+    ],
 )
 def test_what_is_no_date(cell):
     with pytest.raises(InputError, match=r"line 2.*is not a date"):
         with_cell("created_at", cell)
+
+
+def test_an_empty_file_of_json_lines_is_a_failed_export():
+    with pytest.raises(InputError, match="It is empty"):
+        read(file_of("", "q.jsonl"))
 
 
 def test_answered():
@@ -251,6 +265,7 @@ def test_author_and_closed():
     for cell in ("", "NULL", "[deleted]", "Anonymous", "guest", "-1", "0", "dependabot[bot]"):
         assert with_cell("Author", cell).author == "", cell
     assert [with_cell("Author", cell).author for cell in ("12.0", " ann ")] == ["12", "ann"]
+    assert with_cell("Author", "Zoe\u0308").author == "Zo\xeb"
     cells = ("closed", "2024-05-07", "TRUE", "open", "Reopened", "0000-00-00 00:00:00", "")
     assert [with_cell("closed", cell).closed for cell in cells] == [True] * 3 + [False] * 4
     twice = file_of("id,title,author,author\n1,a,ann,bob\nid,title\n2,b\n")
