@@ -168,11 +168,26 @@ def test_threads_get_what_one_call_gets():
 
 
 @pytest.mark.parametrize("as_file", [False, True])
-def test_replies_come_as_a_frame_or_a_file(as_file):
-    replies = pd.DataFrame({"id": [7, 8], "question_id": [-3, 5], "body": "Patch it."})
+def test_replies_come_as_a_frame_or_a_file(as_file, monkeypatch):
+    read = []
+
+    def run_job(_config, source, **_):
+        titles = {question.id: question.title for question in source.questions()}
+        read.extend((titles[reply.question_id], reply.body) for reply in source.replies())
+        raise dedup.DedupError
+
+    monkeypatch.setattr("dedup.job.pipeline.run_job", run_job)
+    replies = pd.DataFrame({"id": [7], "question_id": [-2], "body": ["Wool."]})
     replies.to_csv("replies.csv")
-    with pytest.warns(UserWarning, match=r"\b1 repl"):  # only the one to question 5 is unknown
-        dedup.find_duplicates(three(id=[-3, -2, -1]), replies="replies.csv" if as_file else replies)
+    three(id=[-3, -2, -1]).to_csv("questions.csv")
+    for call, questions in (
+        (dedup.find_duplicates, three(id=[-3, -2, -1])),
+        (dedup.run, three(id=[-3, -2, -1])),
+        (dedup.run, "questions.csv"),
+    ):
+        with pytest.raises(dedup.DedupError):
+            call(questions, replies=Path("replies.csv") if as_file else replies)
+    assert read == [(GLOVES, "Wool.")] * 3
 
 
 def test_a_run_takes_a_frame_and_works_on_what_changed():
