@@ -17,6 +17,7 @@ from dedup.job.deliver import deliver, read_sheets
 from dedup.job.idle import has_work, idle_outcome, inputs_digest
 from dedup.job.ingest import ingest
 from dedup.job.publish import publish, threshold_spec
+from dedup.job.replies import ingest_replies, scan_replies
 from dedup.job.runlog import logged_run
 from dedup.job.scan import check_changes, check_identity, identify, scan
 from dedup.models.info import DEFAULT_MODEL
@@ -68,6 +69,11 @@ def run_job(
         )
         if not same_forum:
             check_changes(changes, config.source.max_removed_share)
+        replies = stack.enter_context(
+            scan_replies(source, store, config, author_key, everything=full)
+        )
+        if not same_forum:
+            replies.check(changes.removed, config.source.max_removed_share)
         size = changes.visible
         watch.lap("read")
 
@@ -81,6 +87,7 @@ def run_job(
             run.start(db)
         run.hold(ingest(store, cache, executor, changes))
         changes.row_hashes = None  # saved by now, and large
+        run.hold(ingest_replies(store, executor, source, replies, changes.left_out))
         sheets = Summary()
         read_sheets(store, config, sheets)
         verdict_log = store.load_verdicts()

@@ -26,8 +26,14 @@ class PolicyFilter:
         self._ignored = [re.compile(title.pattern, re.IGNORECASE) for title in policy.ignore_titles]
         self._categories: set[str] = set()
         self._questions = 0
+        self.left_out: set[str] = set()  # the ids of the questions that were not admitted
 
     def admits(self, question: Question) -> bool:
+        if not (is_admitted := self._is_wanted(question)):
+            self.left_out.add(question.id)
+        return is_admitted
+
+    def _is_wanted(self, question: Question) -> bool:
         categories = set(map(_key, question.categories))
         # "Staff, Billing" may be one name or two. Excluding either keeps the question out.
         parts = categories.union(*map(_parts, categories)) if self._excluded else categories

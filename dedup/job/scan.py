@@ -80,6 +80,11 @@ def digest(*parts: object) -> str:
     return blake2b(joined.encode(errors="replace"), digest_size=16).hexdigest()
 
 
+def hash_author(name: str, key: bytes) -> str:
+    """A keyed hash of an author's name or id. An unknown author stays empty."""
+    return name and blake2b(name.encode(errors="replace"), key=key, digest_size=16).hexdigest()
+
+
 @dataclass
 class Changes:
     """How the source differs from the store."""
@@ -90,6 +95,7 @@ class Changes:
     recorded_duplicates: set[Link] | None = None
     row_hashes: Arrays | None = None  # to be cached after ingesting; None if the cache is current
     excluded_categories: list[str] = field(default_factory=list)  # that the source has ever had
+    left_out: set[str] = field(default_factory=set)  # the questions that the policy keeps out
     new: int = 0
     changed: int = 0
     retitled: int = 0
@@ -189,14 +195,13 @@ class _Scanner:
             saw_all=not row_filter.seen.any(), has_categories=bool(config.source.preset)
         )
         self._changes.excluded_categories = policy.excluded_categories
+        self._changes.left_out = policy.left_out
         return row_filter.seen
 
     def _note(self, question: Question, row_hash: int) -> tuple[Question, Digests] | None:
         """The question with its digests, unless the same row has come before."""
         if question.author:  # hashed here, so that no name reaches a file or an unkeyed digest
-            name = question.author.encode(errors="replace")
-            hashed = blake2b(name, key=self._author_key, digest_size=16).hexdigest()
-            question = question._replace(author=hashed)
+            question = question._replace(author=hash_author(question.author, self._author_key))
         digests = Digests(_row_digest(question), digest(" ".join(question.title.split())))
         if question.id in self._parsed:
             if self._parsed[question.id] != hash(digests.row):

@@ -88,6 +88,12 @@ def of_removed_questions(db: sa.Connection) -> list[str]:
     return list(db.scalars(sa.select(replies.c.id).where(replies.c.question_id.in_(removed))))
 
 
+def question_urls(db: sa.Connection) -> Iterator[tuple[str, str]]:
+    """Each question's id and address, by which links to it are recognised."""
+    query = sa.select(questions.c.id, questions.c.url).where(questions.c.url != "")
+    return ((row.id, row.url) for row in bulk.stream(db, query))
+
+
 def replace(db: sa.Connection, ids: Collection[str], rows: Sequence[StoredReply] = ()) -> None:
     """Put `rows` in the place of the replies with these ids, and note which topics that changes."""
     before = _load(db, ids)
