@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from dedup.config import Config, known_keys, load_config
+from dedup.config import Config, TrainConfig, known_keys, load_config
 from dedup.errors import InputError
 from tests.support import ROOT, configure
 
@@ -17,9 +17,11 @@ def dotted(table, prefix=""):
         yield from dotted(value, f"{prefix}{key}.") if is_section else [prefix + key]
 
 
-def test_the_example_has_every_key_with_a_valid_value():
+def test_every_key_is_in_the_example_or_the_training_guide():
     settings = tomllib.loads(re.sub(r"(?m)^# (\w+ = )", r"\1", EXAMPLE))
-    assert sorted(dotted(settings)) == sorted(known_keys())
+    guide = (ROOT / "docs/training.md").read_text()
+    in_guide = {f"train.{key}" for key in TrainConfig.model_fields if f"`{key}`" in guide}
+    assert set(dotted(settings)) | in_guide == set(known_keys())
     assert Config(**settings).source.preset == "phpbb"
 
 

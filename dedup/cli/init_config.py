@@ -31,7 +31,7 @@ MINILM_SPEEDUP = 7
 MAX_BACKFILL_SECONDS = 2 * 3600
 
 TEMPLATE = """\
-# config.example.toml, in dedup's repository, explains every key.
+# config.example.toml, in dedup's repository, explains the keys.
 
 [store]
 # Without a URL here, dedup's tables (all named dedup_*) go into the forum's own database.

@@ -13,7 +13,7 @@ MIN_STEPS_PER_EPOCH = 500
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(ABC):
-    """config.example.toml explains those that the config can change."""
+    """docs/training.md explains the settings that the config can change."""
 
     as_published: bool = True
     seed: int = 0
