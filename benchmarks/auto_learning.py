@@ -98,7 +98,7 @@ class Simulation:
                     recent = np.arange(rows[-1] + 1)[-RECENT_QUESTIONS:]
                     scale = self._model.threshold, *self._stored_features(recent)
                     self._weights = on_scale_of(self._start, better, *scale)
-                    self._match(moderator, recent)
+                    self._match(moderator, np.arange(rows[-1] + 1))
             shown = (pair for pair in moderator.review() if pair.score < IDENTICAL)
             judged += [(pair, self._features[pair.question_id][pair]) for pair in shown]
         return sum(outcomes), len(outcomes)

@@ -26,9 +26,7 @@ LEFT_OUT = {
     "tables by token": ("CnnTower._project", "CnnTower._parts", "ComparingClassifier._projected"),
     "tower": ("Encoder.dense_fields", "Tower.forward"),
     "search": ("Partition.nearest_older", "FlatIndex.nearest"),
-    # On a GPU, the candidates' records are there already.
     "classifier": (
-        "Corpus.with_records",
         "DistilledModel.predict_lists",
         "DistilledModel.opinions_on",
     ),

@@ -17,6 +17,8 @@ from pydantic import (
     Field,
     PositiveInt,
     ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -41,6 +43,7 @@ OVERRIDES = {
     "device": ("match", "device"),
     "threshold": ("match", "threshold"),
     "precision": ("match", "precision"),
+    "budget": ("match", "budget"),
     "engine": ("engine", "name"),
     "vectors": ("train", "vectors"),
 }
@@ -48,6 +51,8 @@ THRESHOLD_KEYS = ("threshold", "precision")
 FILE_NAME = re.compile(
     r".*\.(?:[ct]sv|txt|(?:nd)?jsonl?|parquet|pq|xlsx|gz|bz2|xz|zst)|\S*/\S*", re.IGNORECASE
 )
+TIME_PART = re.compile(r"(\d+(?:\.\d+)?)(h(?:ours?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?|$)")
+SECONDS_PER_UNIT = {"h": 3600, "m": 60, "s": 1, "": 1}
 CONNECTION_STRING = re.compile(r":(?!\\).*@|(pass\w*|pwd|\bhost|\bdbname)\s*=", re.IGNORECASE)
 
 
@@ -134,14 +139,35 @@ def _as_utc(moment: datetime) -> datetime:
     return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
 
 
+def _as_seconds(time: object) -> object:
+    """A time such as 30s, 15m or 1h30m, in seconds. A bare number is seconds."""
+    if not isinstance(time, str):
+        return time
+    if not re.fullmatch(f"(?:{TIME_PART.pattern})+", time := time.lower().replace(" ", "")):
+        raise ValueError("give a time such as 30s, 15m or 2h")
+    parts = TIME_PART.findall(time)
+    return sum(float(number) * SECONDS_PER_UNIT[unit[:1]] for number, unit in parts)
+
+
+def _as_threshold(threshold: Any, check: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return check(threshold)
+    except ValidationError:
+        raise ValueError("give a number over 0 and up to 1, or default") from None
+
+
 class MatchConfig(Section):
     model: str | None = None
     device: Device = "auto"
-    threshold: Annotated[float, Field(gt=0, le=1)] | None = None
+    threshold: Annotated[
+        Annotated[float, Field(gt=0, le=1)] | Literal["default"] | None,
+        WrapValidator(_as_threshold),
+    ] = None
     precision: Annotated[float, Field(gt=0, lt=1)] | None = None
     candidates: Annotated[int, Field(ge=1, le=100)] | None = None
     reranker: str | None = None
     rerank_since: Annotated[datetime, AfterValidator(_as_utc)] | None = None
+    budget: Annotated[float, Field(ge=0), BeforeValidator(_as_seconds)] | None = None  # seconds
     search: Literal["auto", "exact"] = "auto"
     shortcuts: bool = True
     rerank: bool = True

@@ -53,6 +53,7 @@ class Entry(NamedTuple):
     created_at: datetime | None
     text_digest: str
     category: str
+    author: str = ""  # a keyed hash in hexadecimal, or empty
 
 
 class Pair(NamedTuple):
@@ -108,6 +109,16 @@ class Learning:
 
 
 @dataclass
+class RerankProgress:
+    """How far the reranker's transformer came in a run."""
+
+    read: int = 0  # texts
+    seconds: float = 0.0  # that it read for
+    left: int = 0  # the questions that still have the small model's scores
+    runs_left: int | None = 0  # at this run's pace; None if it read nothing
+
+
+@dataclass
 class Summary:
     """What a run did. `dedup run --json` prints these fields."""
 
@@ -131,6 +142,8 @@ class Summary:
     sheet: str | None = None  # the file that this run wrote there
     sheet_pairs: int = 0
     learning: Learning | None = None
+    reranker: str | None = None
+    reranking: RerankProgress | None = None  # None if it had no work
 
 
 def age_order(question_id: str, created_at: datetime | None) -> tuple[datetime, int, str]:

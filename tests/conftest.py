@@ -9,6 +9,7 @@ import torch
 from hypothesis import settings
 
 from tests.support import Forum, engine_for, unavailable
+from tests.toy_forum import PLACES
 from tests.toy_pairs import ACTS, FORMS, THINGS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -77,7 +78,7 @@ def shared():
 def tiny_transformer(tmp_path):
     """A tiny, random sentence encoder in a folder."""
     transformers = pytest.importorskip("transformers")
-    words = " ".join(["[PAD] [UNK] [CLS] [SEP] [MASK]", *THINGS, *ACTS, *FORMS]).split()
+    words = " ".join(["[PAD] [UNK] [CLS] [SEP] [MASK]", *THINGS, *ACTS, *FORMS, *PLACES]).split()
     vocabulary = {word: number for number, word in enumerate(dict.fromkeys(words))}
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}

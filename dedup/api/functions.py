@@ -33,8 +33,9 @@ def run(
     store: str | os.PathLike[str] | None = None,
     model: str | os.PathLike[str] | None = None,
     reranker: str | os.PathLike[str] | None = None,
+    budget: str | float | None = None,
     device: str | None = None,
-    threshold: float | None = None,
+    threshold: float | str | None = None,
     precision: float | None = None,
     engine: str | None = None,
     full: bool = False,
@@ -52,8 +53,9 @@ def run(
         store: The database for the results. By default the source database, or dedup.db.
         model: cnn, blstm, minilm, a trained model's folder, or a sentence-transformers model.
         reranker: mpnet, minilm or another sentence-transformers model, to read the candidates too.
+        budget: How long the reranker may read, such as "15m", or in seconds.
         device: auto, cpu or cuda.
-        threshold: The score from which a pair is flagged.
+        threshold: The score from which a pair is flagged, or "default" for the model's own.
         precision: Instead of a threshold, the share of flagged pairs that should be duplicates.
         engine: local, or ray for the cluster that the config names.
         full: Redo everything. Verdicts and cluster ids are kept.
@@ -65,7 +67,7 @@ def run(
     from dedup.config import load_config
     from dedup.job.pipeline import run_job
 
-    flags: dict[str, object] = {"threshold": threshold, "precision": precision}
+    flags: dict[str, object] = {"threshold": threshold, "precision": precision, "budget": budget}
     flags |= {"model": model, "reranker": reranker, "device": device, "engine": engine}
     # A DataFrame overrules what the config names, as a path does.
     flags["source"] = "DataFrame" if _is_frame(source) else source

@@ -18,7 +18,7 @@ from dedup.cli.shared import (
     model_option,
 )
 from dedup.errors import InputError
-from dedup.records import Learning, now
+from dedup.records import Learning, Summary, now
 
 log = logging.getLogger(__name__)
 
@@ -80,8 +80,17 @@ def init(call: Invocation, url: str, prefix: str | None) -> None:
     metavar="NAME|DIR",
     help="mpnet, minilm or any sentence-transformers model, to read the candidates too; or none.",
 )
+@click.option(
+    "--budget",
+    metavar="TIME",
+    help="How long the reranker may read, such as 30s or 15m. The next run goes on from there.",
+)
 @device_option
-@click.option("--threshold", type=float, metavar="P", help="Flag pairs that score P or more.")
+@click.option(
+    "--threshold",
+    metavar="P",
+    help="Flag pairs that score P or more. `default` returns to the model's own threshold.",
+)
 @click.option(
     "--precision",
     type=float,
@@ -121,9 +130,21 @@ def run(call: Invocation, full: bool, same_forum: bool, **flags: Any) -> None:
         f"changed, {summary.removed:,} removed ({summary.seconds} s on {summary.device}).",
         f"{counted(summary.flagged, 'pair')} to review at threshold {summary.threshold}{target}; "
         f"{counted(summary.clusters, 'cluster')}.",
+        *_describe_reranking(summary),
         *([_describe_learning(summary.learning)] if summary.learning else []),
         last,
     )
+
+
+def _describe_reranking(summary: Summary) -> list[str]:
+    done = summary.reranking
+    if not done or not (done.read or done.left):
+        return []
+    line = f"{summary.reranker} read {counted(done.read, 'post')} in {done.seconds:.0f} s."
+    if done.left:
+        line += f" {counted(done.left, 'question')} still to rerank"
+        line += f": about {counted(done.runs_left, 'more night')}." if done.runs_left else "."
+    return [line]
 
 
 def _describe_learning(learning: Learning) -> str:

@@ -195,15 +195,20 @@ def _describe_backtest(facts: dict[str, Any]) -> list[str]:
         f"{facts['lost_below_threshold']:9,} ranked first, but below the threshold",
         f"{facts['lost_in_reranking']:9,} lost in reranking: another candidate scored higher",
         f"{facts['lost_in_retrieval']:9,} lost in retrieval: no original was a candidate",
-        f"Average precision {facts['average_precision']:.3f}.",
+        f"Average precision {facts['average_precision']:.3f}. Like recall, it counts only the "
+        f"{counted(facts['closed_duplicates'], 'duplicate')} that the forum closed on its own."
+        if facts["closed_duplicates"]
+        else "Moderators confirmed all of these from dedup's own sheets, so they say nothing of "
+        "how many it misses. For a recall, import the forum's past closures.",
         "",
         "threshold  flagged  confirmed  rejected  precision  of judged  recall",
     ]
     for point in facts["by_threshold"]:
-        judged = "-" if point["judged_precision"] is None else f"{point['judged_precision']:.1%}"
+        shares = point["judged_precision"], point["recall"]
+        judged, recall = ("-" if share is None else f"{share:.1%}" for share in shares)
         lines.append(
             "{threshold:9g} {flagged:8,} {confirmed:10,} {rejected:9,} {precision:10.1%} "
-            "{judged:>10} {recall:7.1%}".format(**point, judged=judged)
+            "{judged:>10} {recall:>7}".format(**point | {"judged": judged, "recall": recall})
         )
     return [
         *lines,

@@ -30,19 +30,20 @@ class OperatingPoint:
     rejected: int
     precision: float  # at cutoff this: a pair without a verdict counts as wrong
     judged_precision: float | None  # among the pairs with a verdict, if any was ever rejected
-    recall: float
-    f1: float
+    recall: float | None  # of the closed duplicates; None if there are none
+    f1: float | None
 
 
 @dataclass(frozen=True)
 class BacktestResult:
     questions: int
     duplicates: int  # the questions that are known to repeat an older one
+    closed_duplicates: int  # those known from closures, and so not only because dedup found them
     found: int
     lost_in_retrieval: int  # no original was among the candidates
     lost_in_reranking: int  # one was, but another candidate scored higher
     lost_below_threshold: int
-    average_precision: float
+    average_precision: float | None
     at_threshold: OperatingPoint
     by_threshold: list[OperatingPoint]
 
@@ -70,29 +71,36 @@ def queue_ranking(matches: Matches, labels: Labels) -> metrics.Ranking:
 
 
 def measure(matches: Matches, labels: Labels, threshold: float) -> BacktestResult:
+    """Moderators confirm only pairs that dedup found, so recall is measured on closures alone."""
     rows, older, is_best = matches.rows, matches.older, matches.is_best
     is_original = labels.is_positive(rows, older) & matches.exists
-    best, right, is_duplicate = ranking = queue_ranking(matches, labels)
+    best, right, is_duplicate = queue_ranking(matches, labels)
     wrong = (labels.is_negative(rows, older) & is_best).any(axis=1)
     duplicates, retrieved = int(is_duplicate.sum()), int(is_original.any(1).sum())
+    is_closed = labels.closures.groups[rows] != rows
+    closed, is_fair = int(is_closed.sum()), is_closed | ~is_duplicate
+    fair = metrics.Ranking(best[is_fair], right[is_fair], is_closed[is_fair])
 
     def point(cutoff: float) -> OperatingPoint:
-        flagged, yes, no = (int((kind & (best >= cutoff)).sum()) for kind in (True, right, wrong))
+        kinds = True, right, wrong, right & is_closed
+        flagged, yes, no, found = (int((kind & (best >= cutoff)).sum()) for kind in kinds)
         judged = yes / (yes + no) if yes + no and not labels.is_duplicate.all() else None
-        shares = yes / max(flagged, 1), judged, yes / max(duplicates, 1)
-        return OperatingPoint(
-            cutoff, flagged, yes, no, *shares, 2 * yes / max(flagged + duplicates, 1)
-        )
+        precision, recall, f1 = yes / max(flagged, 1), None, None
+        if closed:
+            recall = found / closed
+            f1 = 2 * precision * recall / (precision + recall) if found else 0.0
+        return OperatingPoint(cutoff, flagged, yes, no, precision, judged, recall, f1)
 
     chosen, first = point(threshold), int(right.sum())
     return BacktestResult(
         questions=len(rows),
         duplicates=duplicates,
+        closed_duplicates=closed,
         found=chosen.confirmed,
         lost_in_retrieval=duplicates - retrieved,
         lost_in_reranking=retrieved - first,
         lost_below_threshold=first - chosen.confirmed,
-        average_precision=ranking.average_precision(),
+        average_precision=fair.average_precision() if closed else None,
         at_threshold=chosen,
         by_threshold=[point(cutoff) for cutoff in sorted({*THRESHOLDS, threshold})],
     )

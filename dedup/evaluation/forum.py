@@ -13,16 +13,14 @@ from dedup.errors import InputError
 from dedup.evaluation.backtest import encode_all, match_all, measure
 from dedup.evaluation.labels import Labels
 from dedup.io.keys import packed, unpacked
-from dedup.job.ingest import load_index
-from dedup.job.stored import load_index_states, stored_records
 from dedup.models.base import Model
-from dedup.models.bundle import load_ranker
+from dedup.models.bundle import load_ranker, load_reranker
 from dedup.models.info import DEFAULT_MODEL
 from dedup.records import Snapshot, now
-from dedup.retrieval.corpus import Corpus, IndexFactory
 from dedup.retrieval.question_index import QuestionIndex
-from dedup.retrieval.vectors import EmbeddingCache
 from dedup.scoring.matcher import Matcher
+from dedup.scoring.settings import as_last_run
+from dedup.scoring.stored import StoredForum, has_records_of, load_index, load_stats
 from dedup.store import Store, encodings, metadata, open_store, questions, verdicts, views
 from dedup.store.cache import Cache
 from dedup.store.verdicts import VerdictLog
@@ -33,8 +31,8 @@ def evaluate_forum(config: Config) -> dict[str, Any]:
     """Backtest the period that has verdicts. The store keeps the result, for the report."""
     with open_store(config.store_url) as store:
         previous, log = store.load_metadata(), store.load_verdicts()
-        name = config.match.model or previous.model or DEFAULT_MODEL
-        model = load_ranker(name, config.match.device)
+        asked, config = config.match, as_last_run(config, previous, config.match.model)
+        model = load_ranker(config.match.model or DEFAULT_MODEL, config.match.device)
         with store.reading() as db:
             binding = verdicts.binding(db, log)
         if not any(binding.values()):
@@ -42,28 +40,18 @@ def evaluate_forum(config: Config) -> dict[str, Any]:
                 "The store has no confirmed duplicates to measure by. Import a reviewed export "
                 "or past closures with `dedup import`, or give --pairs FILE."
             )
-        cache = Cache(store, config.store.cache)
-        index = load_index(store, cache, save=False)
-        with store.reading() as db:
-            stats, is_encoded = _load_stats(db, len(index)), _is_encoded(db, model)
+        index = load_index(store, Cache(store, config.store.cache), save=False)
         closures = binding.keys() - log.reviewed().keys()
         labels = Labels.of(index.row_of(chain(*binding)), binding, closures, len(index))
         rows = _unlearned(index, labels, model)
 
-        if is_encoded:
-            records = stored_records(store, index, model.record_dtype)
-        else:
-            with store.reading() as db:
-                texts = questions.texts(db, unpacked(index.ids))
-            records = EmbeddingCache.of(encode_all(model, texts, stats))
-        matcher = Matcher(
-            Corpus(index, records, model, config.policy), stats, binding, config.match
-        )
-        states = load_index_states(cache) if is_encoded else None
-        matcher.build_indexes(rows, IndexFactory(config.match.search == "auto", states or None))
-        matches = match_all(matcher, rows, in_threads=records.is_complete)
-    default_threshold = previous.threshold if model.name == previous.model else model.threshold
-    result = asdict(measure(matches, labels, config.match.threshold or default_threshold))
+        matcher = _matcher(store, config, model, index)
+        in_threads = matcher.corpus.records.is_complete and not matcher.reranking
+        matches = match_all(matcher, rows, in_threads=in_threads)
+    threshold = previous.threshold if model.name == previous.model else model.threshold
+    if asked.threshold:
+        threshold = model.threshold if asked.threshold == "default" else asked.threshold
+    result = asdict(measure(matches, labels, threshold))
     facts = {
         "model": model.name,
         "evaluated_at": str(now()),
@@ -74,6 +62,20 @@ def evaluate_forum(config: Config) -> dict[str, Any]:
     with open_store(config.store_url) as store, store.writing() as db:
         metadata.save(db, evaluation=facts)
     return facts
+
+
+def _matcher(store: Store, config: Config, model: Model, index: QuestionIndex) -> Matcher:
+    """The job's own matcher. Another model than the store's encodes the forum in memory."""
+    with store.reading() as db:
+        stats, records = load_stats(db), None
+        texts = None if _is_encoded(db, model) else questions.texts(db, unpacked(index.ids))
+    if texts:
+        records = encode_all(model, texts, stats)
+    forum = StoredForum(
+        store, Cache(store, config.store.cache), config, model, index, records=records
+    )
+    name = config.match.reranker if model.takes_reranker else None
+    return forum.matcher(forum.reranking(load_reranker(name, model)) if name else None)
 
 
 def _unlearned(index: QuestionIndex, labels: Labels, model: Model) -> np.ndarray:
@@ -91,15 +93,8 @@ def _unlearned(index: QuestionIndex, labels: Labels, model: Model) -> np.ndarray
     return rows
 
 
-def _load_stats(db: sa.Connection, forum_size: int) -> CorpusStats:
-    if not forum_size or not (saved := encodings.load_stats(db)):
-        raise InputError("The store has no questions yet. Do `dedup run` first.")
-    return CorpusStats.from_bytes(saved)
-
-
 def _is_encoded(db: sa.Connection, model: Model) -> bool:
-    is_behind = questions.count(db, *questions.WAITING)
-    return metadata.load(db).encoder == model.fingerprint and not is_behind
+    return has_records_of(db, model) and not questions.count(db, *questions.WAITING)
 
 
 def load_forum(
@@ -108,7 +103,9 @@ def load_forum(
     """The forum, its statistics and its records: the stored ones, if they are this model's."""
     with store.reading() as db:
         forum = views.snapshot(db, log, max_questions)
-        stats = _load_stats(db, len(forum.entries))
+        stats = load_stats(db)
+        if not forum.entries:
+            raise InputError("The store has no questions yet. Do `dedup run` first.")
         if _is_encoded(db, model):
             digests = packed(entry.text_digest for entry in forum.entries)
             return forum, stats, encodings.load(db, model.record_dtype, digests)

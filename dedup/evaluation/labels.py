@@ -37,7 +37,14 @@ class Labels:
 
     def among(self, rows: range) -> "Labels":
         """Those whose newer question is one of these."""
-        kept = (self.pairs[:, 0] >= rows.start) & (self.pairs[:, 0] < rows.stop)
+        return self._take((self.pairs[:, 0] >= rows.start) & (self.pairs[:, 0] < rows.stop))
+
+    @property
+    def closures(self) -> "Labels":
+        """Those that came from the forum, and not from a review of dedup's own pairs."""
+        return self._take(~self.is_reviewed)
+
+    def _take(self, kept: np.ndarray) -> "Labels":
         return Labels(self.size, self.pairs[kept], self.is_duplicate[kept], self.is_reviewed[kept])
 
     @property

@@ -1,19 +1,19 @@
-"""Clean the new and edited questions, save them, and index the forum's questions by age."""
+"""Clean the new and edited questions, and save them with the closures that the forum records."""
 
 import pickle
 import re
 from collections import defaultdict
+from collections.abc import Set
 
 from dedup.executors import Executor
 from dedup.io.batches import progress
-from dedup.job.scan import Changes, digest
-from dedup.records import Question, Text
-from dedup.retrieval.question_index import QuestionIndex
-from dedup.store import Store, questions
-from dedup.store.cache import QUESTION_INDEX, ROW_HASHES, Cache
+from dedup.job.scan import Changes
+from dedup.records import Link, Question, Text
+from dedup.store import Store, questions, verdicts
+from dedup.store.cache import ROW_HASHES, Cache
 from dedup.store.questions import CleanedRow
 from dedup.store.schema import State
-from dedup.text.boilerplate import bare_title
+from dedup.text.digests import text_digest
 from dedup.text.markup import clean_and_report, one_line
 
 ANY_WORD = re.compile(r"[^\W_]")
@@ -25,8 +25,6 @@ SOUND = "sound"  # no fault: a post with characters beyond ASCII, none of which 
 FEW_GARBLED = 5  # so many new posts may all quote garbled text, as bug reports do
 # The replacement character, or UTF-8 that was read as Windows-1252.
 GARBLED = re.compile("\ufffd|[\xc2\xc3\xd0\xd1][\xa1-\xbf]|\xe2\u20ac")
-
-INCREMENTAL_SHARE = 0.05  # of the forum; after more changes, reading it all is as quick
 
 
 def ingest(store: Store, cache: Cache, executor: Executor, changes: Changes) -> list[str]:
@@ -51,6 +49,14 @@ def ingest(store: Store, cache: Cache, executor: Executor, changes: Changes) -> 
     if len(faulty[UNDECODED]) <= max(len(faulty.pop(SOUND, [])), 0 if is_empty else FEW_GARBLED):
         del faulty[UNDECODED]
     return [_warning(fault, ids) for fault, ids in faulty.items()]
+
+
+def record_closures(store: Store, closures: Set[Link]) -> None:
+    """Follow the duplicates that the forum has closed or reopened. Scores may read them."""
+    log = store.load_verdicts()
+    with store.writing() as db:
+        _, changed = verdicts.follow_source(db, log, closures)
+        questions.touch(db, {end for link in changed for end in link})
 
 
 def _warning(fault: str, ids: list[str]) -> str:
@@ -80,7 +86,7 @@ def _cleaned(question: Question, text: Text, row_digest: str, title_digest: str)
         question.id,
         row_digest,
         title_digest,
-        digest(bare_title(title), body) if has_words else "",
+        text_digest(text) if has_words else "",
         title,
         body,
         question.created_at,
@@ -93,25 +99,3 @@ def _cleaned(question: Question, text: Text, row_digest: str, title_digest: str)
         question.author,
         question.closed,
     )
-
-
-def load_index(store: Store, cache: Cache, *, save: bool) -> QuestionIndex:
-    """The questions that have words: the cached index with the changes since, if those are few.
-
-    A run saves its index before it publishes a change, so only an unpublished question can differ.
-    """
-    cached = QuestionIndex.restore(cache.load(QUESTION_INDEX))
-    edited = [state for state in questions.UNPUBLISHED if state != State.TOUCHED]
-    with store.reading() as db:
-        if not cached or questions.count(db, *edited) > INCREMENTAL_SHARE * len(cached):
-            index = QuestionIndex.of(questions.entries(db))
-        elif changed := list(questions.ids(db, *edited)):
-            edited.remove(State.REMOVED)
-            arrivals = QuestionIndex.of(questions.entries(db, *edited))
-            is_kept = ~cached.has(changed)
-            index = (cached if is_kept.all() else cached.take(is_kept)).merged(arrivals)
-        else:
-            return cached
-    if save:
-        cache.save(QUESTION_INDEX, vars(index), len(index))
-    return index

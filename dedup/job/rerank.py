@@ -1,97 +1,102 @@
-"""A transformer's second opinion: which questions get it, and the embeddings that it has made."""
+"""Have the reranker's transformer read questions, newest first, for as long as the budget allows.
 
-from datetime import datetime
-from typing import Any, NamedTuple
+A question is reranked once it and the tower's candidates for it have been read. Until then it keeps
+the small model's scores.
+"""
+
+import time
+from collections.abc import Iterator
+from math import ceil, inf
 
 import numpy as np
 
-from dedup.config import MatchConfig
-from dedup.errors import InputError
-from dedup.io.batches import sliced
-from dedup.io.keys import is_among, packed, unpacked
-from dedup.models.base import Model
-from dedup.models.bundle import load_reranker
+from dedup.io.batches import progress, sliced
+from dedup.io.keys import is_among, keys_of, unpacked
+from dedup.job.context import Job
+from dedup.job.displace import Displacement
+from dedup.job.encode import read_texts
+from dedup.models.device import device_batch_size
 from dedup.models.transformer import Reranker
-from dedup.retrieval.question_index import QuestionIndex
-from dedup.store import Store, encodings, metadata, questions
-from dedup.store.metadata import Metadata
-from dedup.store.schema import reranker_embeddings
-from dedup.text.tfidf import CorpusStats
+from dedup.records import RerankProgress
+from dedup.scoring.matcher import Reranking
+from dedup.scoring.stored import StoredForum
+from dedup.store import dependencies, encodings, schema
 
-NO_RERANKER = "none"
-TEXTS_PER_COMMIT = 1024
-
-
-class Reranking(NamedTuple):
-    name: str
-    reranker: Reranker
-    since: datetime | None
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        since = self.since and self.since.isoformat()
-        return {"name": self.name, "fingerprint": self.reranker.fingerprint, "since": since}
+TEXTS_PER_COMMIT = 64  # a few seconds' work, by which a run may overstep its budget
+QUESTIONS_PER_SEARCH = 1024
 
 
-def choose_reranking(config: MatchConfig, previous: Metadata, model: Model) -> Reranking | None:
-    """The config's reranker, or else the store's last, with the date that went with it."""
-    name, since = config.reranker, config.rerank_since
-    if name is None and previous.reranker:
-        name, since = previous.reranker["name"], since or _since(previous.reranker)
-    if name is None or name.lower() == NO_RERANKER:
-        return None
-    if not config.rerank:
-        raise InputError(
-            f"match.rerank = false turns off the classifier, which the reranker {name} feeds. "
-            f"Remove that line, or give --reranker {NO_RERANKER}."
-        )
-    reranker = load_reranker(name, model)
-    reranker.shortcuts = config.shortcuts
-    return Reranking(reranker.encoder.name, reranker, since)
+class Reader:
+    def __init__(
+        self, job: Job, forum: StoredForum, reranker: Reranker, changes: Displacement
+    ) -> None:
+        self._job, self._forum, self._reranker, self._changes = job, forum, reranker, changes
+        self._keys = keys_of(forum.index.digests)
+        self._is_wanted, self._is_read = forum.is_wanted(), forum.is_read()
+        self._is_reranked = self._load_reranked()
+        # A run that has learned new weights comes here twice, and has one budget.
+        self._done = job.summary.reranking = job.summary.reranking or RerankProgress()
 
+    def read(self) -> Reranking:
+        """Read what the budget allows, and mark stale the questions that can now be reranked."""
+        forum, watch = self._forum, self._job.watch
+        owed = np.flatnonzero(self._is_wanted & (self._changes.is_waiting | ~self._is_reranked))
+        forum.build_indexes(owed)
+        watch.lap("match")
+        with progress("Reranking", total=self._count_unread()) as bar:
+            for rows in sliced(owed[::-1], QUESTIONS_PER_SEARCH):
+                needed = rows[:, None]
+                if not self._is_read.all():
+                    older = forum.corpus.search(rows[::-1], forum.count).older_or_own[::-1]
+                    needed = np.hstack([needed, older])
+                for batch in self._unread(needed.ravel()):
+                    self._read_batch(batch)
+                    bar.update(len(batch))
+                is_ready = self._is_read[needed].all(axis=1)
+                self._changes.mark_stale(rows[is_ready])
+                if not is_ready.all():
+                    break
+        watch.lap("rerank")
+        return forum.reranking(self._reranker)
 
-def apply_reranking(store: Store, reranking: Reranking | None, previous: Metadata) -> None:
-    """Have those questions matched again whose scores another reranker or date would change."""
-    old, new = previous.reranker, reranking and reranking.settings
-    if old == new:
-        return
-    starts = sorted(_since(settings) or datetime.min for settings in (old, new) if settings)
-    with store.writing() as db:
-        if old and new and old["fingerprint"] == new["fingerprint"]:
-            affected = questions.ids_asked_between(db, *starts)
-        else:
-            affected = questions.ids_asked_between(db, starts[0])
-            db.execute(reranker_embeddings.delete())
-        questions.mark_stale(db, list(affected))
-        metadata.save(db, reranker=new)
+    def count_left(self) -> int:
+        """After matching, note in the summary how many questions still wait, and return that."""
+        done = self._done
+        done.left = int((self._is_wanted & ~self._load_reranked()).sum())
+        if done.left:
+            done.runs_left = max(ceil(self._count_unread() / done.read), 1) if done.read else None
+        return done.left
 
+    def _count_unread(self) -> int:
+        return len(np.unique(self._keys[self._is_wanted & ~self._is_read]))
 
-def is_reranked(store: Store, index: QuestionIndex, reranking: Reranking | None) -> np.ndarray:
-    if not (reranking and reranking.since):
-        return np.full(len(index), bool(reranking))
-    with store.reading() as db:
-        return index.has(questions.ids_asked_between(db, reranking.since, states=questions.WAITING))
+    def _load_reranked(self) -> np.ndarray:
+        with self._job.store.reading() as db:
+            return self._forum.index.has(dependencies.reranked_ids(db))
 
+    def _unread(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Batches of the unread texts' first rows, in this order, until the budget is spent."""
+        budget = self._job.config.match.budget
+        rows = rows[~self._is_read[rows]]
+        rows = rows[np.sort(np.unique(self._keys[rows], return_index=True)[1])]
+        size = device_batch_size(TEXTS_PER_COMMIT, self._forum.corpus.model.device)
+        for batch in sliced(rows, size):
+            if self._done.seconds >= (inf if budget is None else budget):
+                return
+            yield batch
 
-def embed(
-    store: Store, index: QuestionIndex, rows: np.ndarray, reranker: Reranker, stats: CorpusStats
-) -> np.ndarray:
-    """The reranker's embeddings of these rows. It reads only the texts that it has not yet read."""
-    distinct = index.distinct(rows)
-    with store.reading() as db:
-        wanted = unpacked(index.digests[distinct])
-        done = packed(encodings.existing(db, wanted, reranker_embeddings))
-    for batch in sliced(distinct[~is_among(index.digests[distinct], done)], TEXTS_PER_COMMIT):
-        with store.reading() as db:
-            texts = questions.texts(db, index.ids_of(batch))
-        embeddings = reranker.encode(texts, stats)
+    def _read_batch(self, rows: np.ndarray) -> None:
+        store, index, started = self._job.store, self._forum.index, time.perf_counter()
+        embeddings = self._reranker.encode(read_texts(store, index, rows), self._forum.stats)
+        is_new = is_among(self._keys, self._keys[rows])
+        # The reranked questions could not find these older ones before. A question that has just
+        # arrived affects only those near it, which displace.py finds.
+        caught_up = np.flatnonzero(is_new & self._is_wanted & ~self._changes.has_arrived)
+        oldest = caught_up.min(initial=len(index))
+        self._changes.mark_stale(oldest + np.flatnonzero(self._is_reranked[oldest:]))
         with store.writing() as db:
-            encodings.save(db, unpacked(index.digests[batch]), embeddings, reranker_embeddings)
-    with store.reading() as db:
-        return encodings.load(
-            db, reranker.embedding_dtype, index.digests[rows], reranker_embeddings
-        )
-
-
-def _since(settings: dict[str, Any]) -> datetime | None:
-    return datetime.fromisoformat(settings["since"]) if settings["since"] else None
+            digests = unpacked(index.digests[rows])
+            encodings.save(db, digests, embeddings, schema.reranker_embeddings)
+        self._is_read |= is_new
+        self._done.read += len(rows)
+        self._done.seconds = round(self._done.seconds + time.perf_counter() - started, 4)

@@ -29,6 +29,7 @@ from dedup.store import Store, questions
 from dedup.store.cache import ROW_HASHES, Arrays, Cache
 from dedup.store.metadata import Metadata
 from dedup.store.questions import Digests
+from dedup.text.digests import digest
 
 MAX_BYTES_IN_MEMORY = 32 * 2**20
 
@@ -73,11 +74,6 @@ class SpillFile:
     def close(self) -> None:
         with suppress(OSError):  # on a full disk, closing fails too and would hide the message
             self._file.close()
-
-
-def digest(*parts: object) -> str:
-    joined = "\0".join(map(str, parts))
-    return blake2b(joined.encode(errors="replace"), digest_size=16).hexdigest()
 
 
 def hash_author(name: str, key: bytes) -> str:

@@ -18,6 +18,7 @@ from torch import nn
 
 from dedup.models.encoder import Preprocessed, Preprocessor
 from dedup.models.features import Posts
+from dedup.models.info import Adaptation
 from dedup.models.towers import Tower
 from dedup.records import Text, age_order
 from dedup.text.tfidf import CorpusStats
@@ -28,16 +29,6 @@ class NetworkConfig(BaseModel):
 
     kind: str
     sizes: dict[str, Any]
-
-
-class Adaptation(BaseModel):
-    """What `dedup train` has fitted to one forum, besides the networks' weights."""
-
-    base: str  # the model that it started from
-    weights: dict[str, float]  # by feature name
-    bias: float
-    learned_until: tuple[str, datetime | None] | None = None  # the newest labelled question
-    is_calibrated: bool = False
 
 
 class ModelConfig(BaseModel):
@@ -79,6 +70,7 @@ class Model(nn.Module, ABC):
 
     name = ""  # a shipped model's name, or the folder
     fingerprint = ""
+    arithmetic = "fp32"  # of its large layers
     record_dtype: np.dtype
 
     def __init__(self, config: ModelConfig, prior: CorpusStats) -> None:
@@ -163,6 +155,11 @@ class Model(nn.Module, ABC):
     def can_rank(self) -> bool:
         """Whether the order of a question's candidates depends on that question."""
         return True
+
+    @property
+    def takes_reranker(self) -> bool:
+        """Whether its classifier can read a transformer's cosine."""
+        return False
 
     @property
     def is_english(self) -> bool:

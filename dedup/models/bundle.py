@@ -110,7 +110,7 @@ def load_ranker(name: str, device: str = "auto") -> Model:
 
 def load_reranker(name: str, model: Model) -> Reranker:
     """Load a sentence-transformers model by its name or folder, to rerank for this model."""
-    if not (isinstance(model, DistilledModel) and "reranking" in model.classifiers):
+    if not (isinstance(model, DistilledModel) and model.takes_reranker):
         raise InputError(
             f"The classifier of {model.name} cannot take a reranker's cosine. Give "
             f"--reranker none, or --model {DEFAULT_MODEL}, or adapt a model from that one again."

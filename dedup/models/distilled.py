@@ -106,6 +106,10 @@ class DistilledModel(Model):
     def trainable_tower(self) -> tuple[Tower, Tokenizer] | None:
         return self.encoder.tower, self.encoder.tokenizer
 
+    @property
+    def takes_reranker(self) -> bool:
+        return "reranking" in self.classifiers
+
     def predict(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Each is the other's only candidate, and neither is the newer."""
         if not len(first):

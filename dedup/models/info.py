@@ -19,27 +19,45 @@ MANIFEST, WEIGHTS, PRIOR = "model.json", "weights.safetensors", "lexicon.safeten
 TRANSFORMER_FILES = {"modules.json", "config.json"}
 
 
+class Adaptation(BaseModel):
+    """A forum's linear layer, as `dedup train` or [learn] auto has fitted it."""
+
+    base: str  # the model that it started from
+    weights: dict[str, float]  # by feature name
+    bias: float
+    learned_until: tuple[str, datetime | None] | None = None  # the newest labelled question
+    is_calibrated: bool = False
+
+
 class ModelInfo(BaseModel, frozen=True):
-    """All that publishing needs of a model. The store keeps it for the runs that load none."""
+    """What a run needs of its models besides scores. The store keeps it for runs that load none."""
 
     name: str
+    fingerprint: str
     device: str
+    arithmetic: str
     threshold: float
-    is_calibrated: bool
-    learned_until: tuple[str, datetime | None] | None
+    adaptation: Adaptation | None
+    reranker: str | None = None
+    reranker_fingerprint: str | None = None
 
     @classmethod
     def of(cls, model: "Model") -> Self:
         return cls(
             name=model.name,
+            fingerprint=model.fingerprint,
             device=model.device.type,
+            arithmetic=model.arithmetic,
             threshold=model.threshold,
-            is_calibrated=model.is_calibrated,
-            learned_until=model.adaptation.learned_until if model.adaptation else None,
+            adaptation=model.adaptation,
         )
 
+    @property
+    def is_calibrated(self) -> bool:
+        return bool(self.adaptation and self.adaptation.is_calibrated)
+
     def has_learned_from(self, question_id: str, created_at: datetime | None) -> bool:
-        until = self.learned_until
+        until = self.adaptation.learned_until if self.adaptation else None
         return until is not None and age_order(question_id, created_at) <= age_order(*until)
 
 

@@ -1,37 +1,50 @@
 """Nearest-neighbour search among older questions only, and the candidates that it yields."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from dedup.io.batches import sliced
 from dedup.retrieval.flat import Index
 from dedup.retrieval.vectors import Vectors, inner_products, top_k
 
 NO_ROW = -1
 
 BLOCK_SIZE = 512
-ARRIVALS_PER_BATCH = 8192
-ARRIVAL_NEIGHBOURS = 100  # how many newer rows an approximate index checks for each arrival
+QUERIES_PER_BATCH = 8192
+NEWER_NEIGHBOURS = 100  # how many newer rows an approximate index checks for each query
 
 
-@dataclass(frozen=True)
-class Candidates:
-    """A row for each question and a column for each candidate, with all that scoring needs."""
+class Candidates(NamedTuple):
+    """A row for each question, and a column for each of its candidates."""
 
     rows: np.ndarray
     older: np.ndarray
-    similarities: np.ndarray  # best first; -inf where there is no candidate
+    similarities: np.ndarray  # -inf where there is no candidate
     exact_duplicates: np.ndarray  # an older row with the same text, or NO_ROW; if so, no candidates
-    record_rows: np.ndarray  # sorted: the questions and their candidates
-    records: np.ndarray
 
     @property
     def exists(self) -> np.ndarray:
         return np.asarray(np.isfinite(self.similarities))
 
-    def records_of(self, rows: np.ndarray) -> np.ndarray:
-        return self.records.take(self.record_rows.searchsorted(rows))
+    @property
+    def older_or_own(self) -> np.ndarray:
+        """`older`, with the question's own row where there is no candidate."""
+        return np.where(self.exists, self.older, self.rows[:, None])
+
+    def take(self, lines: np.ndarray) -> "Candidates":
+        return Candidates(*(column[lines] for column in self))
+
+
+def merged(first: Candidates, second: Candidates) -> Candidates:
+    """The union of two retrievers' candidates for the same questions, the first's columns first."""
+    is_repeat = (second.older[:, :, None] == first.older_or_own[:, None]).any(axis=2)
+    similarities = np.where(is_repeat, -np.inf, second.similarities)
+    return first._replace(
+        older=np.hstack([first.older, second.older]),
+        similarities=np.hstack([first.similarities, similarities]),
+    )
 
 
 def nearest_older(
@@ -59,28 +72,35 @@ def nearest_older(
     return cosines, rows
 
 
-def similarity_to_arrivals(vectors: Vectors, index: Index, arrivals: np.ndarray) -> np.ndarray:
-    """For each row, its highest similarity to an older arrival; or -inf, if it is near none.
+def nearest_among(
+    index: Index, queries: np.ndarray, rows: range, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `nearest_older`, for vectors from outside the index, which may have any of these rows."""
+    cosines, found = index.nearest(queries, rows, count)
+    padding = (0, 0), (0, count)
+    return top_k(np.pad(cosines, padding, constant_values=-np.inf), np.pad(found, padding), count)
 
-    An arrival is a question that is new or edited, and so may be older than rows already matched.
+
+def similarity_to_older(
+    vectors: Vectors, index: Index, queries: np.ndarray, starts: np.ndarray
+) -> np.ndarray:
+    """For each row, its highest similarity to a query that is older; or -inf, if it is near none.
+
+    A query is older than the rows from its `starts` on, which ascend.
     """
     similarities = np.full(len(vectors), -np.inf, np.float32)
     if index.is_exhaustive:
-        for first in range(0, len(arrivals), ARRIVALS_PER_BATCH):
-            some = arrivals[first : first + ARRIVALS_PER_BATCH]
-            arrival_vectors = vectors[some]
-            for start in range(some[0] + 1, len(vectors), BLOCK_SIZE):
-                rows = np.arange(start, min(start + BLOCK_SIZE, len(vectors)))
-                cosines = inner_products(vectors[rows], arrival_vectors)
-                best = cosines.max(axis=1, where=some < rows[:, None], initial=-np.inf)
+        for some in sliced(np.arange(len(queries)), QUERIES_PER_BATCH):
+            batch = queries[some]
+            for rows in sliced(np.arange(starts[some[0]], len(vectors)), BLOCK_SIZE):
+                cosines = inner_products(vectors[rows], batch)
+                best = cosines.max(axis=1, where=starts[some] <= rows[:, None], initial=-np.inf)
                 similarities[rows] = np.maximum(similarities[rows], best)
         return similarities
-    for block in _blocks(arrivals):
-        some = arrivals[block]
-        cosines, rows = index.nearest(
-            vectors[some], range(some[0] + 1, len(vectors)), ARRIVAL_NEIGHBOURS
-        )
-        is_newer = rows > some[:, None]
+    for block in _blocks(starts):
+        newer = range(starts[block.start], len(vectors))
+        cosines, rows = index.nearest(queries[block], newer, NEWER_NEIGHBOURS)
+        is_newer = rows >= starts[block, None]
         np.maximum.at(similarities, rows[is_newer], cosines[is_newer])
     return similarities
 

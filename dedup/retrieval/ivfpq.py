@@ -21,7 +21,6 @@ TUNING_QUERIES = 2000
 DUPLICATE_SHARE = 0.1  # of the tuning queries: those whose neighbours are closest
 TARGET_RECALL = 0.99  # of those neighbours
 MIN_PROBES, MAX_PROBES = 32, 128
-SINGLE_QUERY_PROBES = 512  # one query can afford to find distant neighbours too
 DELETED = -1  # the id of a removed vector, which no search selects
 MAX_DELETED_SHARE = 0.5  # beyond this, the index is rebuilt
 ADDED_PER_BATCH, COMPARED_PER_BATCH = 16_384, 1024
@@ -110,14 +109,6 @@ class IvfPqIndex:
             if size := lists.list_size(number):
                 ids = faiss().rev_swig_ptr(lists.get_ids(number), size)
                 ids[:] = rows[ids]
-
-
-def search_saved(state: Mapping[str, np.ndarray], query: np.ndarray, count: int) -> np.ndarray:
-    """The keys of a shortlist for one query, from a saved index as it is."""
-    index = faiss().deserialize_index(state["index"])
-    index.nprobe = SINGLE_QUERY_PROBES
-    found = _search(index, query, range(len(state["keys"])), count)
-    return np.asarray(state["keys"][found[found >= 0]])
 
 
 def _search(index: Any, queries: np.ndarray, rows: range, count: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A forum's questions in order of age, as a few columns: some 60 bytes for each."""
 
-from bisect import bisect
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
@@ -12,7 +12,7 @@ import numpy as np
 
 from dedup.io.batches import batched
 from dedup.io.keys import is_among, keys_of, packed, unpacked
-from dedup.records import Entry
+from dedup.records import Entry, now
 
 BATCH_SIZE = 10_000
 NO_DATE = np.iinfo(np.int64).min  # NumPy's NaT, which sorts first as a number
@@ -26,6 +26,7 @@ class QuestionIndex:
     times: np.ndarray  # in microseconds
     digests: np.ndarray  # of the texts
     categories: np.ndarray  # digests of the names
+    authors: np.ndarray  # digests, or 0 where the author is not known
 
     @classmethod
     def of(cls, entries: Iterable[Entry]) -> Self:
@@ -61,17 +62,29 @@ class QuestionIndex:
         """The first of these rows with each text."""
         return np.sort(rows[np.unique(keys_of(self.digests[rows]), return_index=True)[1]])
 
-    def take(self, rows: np.ndarray) -> Self:
+    def take(self, rows: np.ndarray | slice) -> Self:
         return type(self)(*(column[rows] for column in vars(self).values()))
 
-    def merged(self, few: Self) -> Self:
-        places = [bisect(range(len(self)), few._age(row), key=self._age) for row in range(len(few))]
-        columns = zip(vars(self).values(), vars(few).values(), strict=True)
-        if all(place == len(self) for place in places):  # as when they are all new
-            return type(self)(*map(np.concatenate, columns))
+    def older_counts(self, others: Self) -> np.ndarray:
+        """For each of the other questions, how many of these are older."""
+        starts, stops = (self.times.searchsorted(others.times, side) for side in ("left", "right"))
+        counts = [
+            bisect_left(range(len(self)), others._age(row), start, stop, key=self._age)
+            for row, (start, stop) in enumerate(zip(starts, stops, strict=True))
+        ]
+        return np.array(counts, np.int64)
+
+    def inserted(self, others: Self, places: np.ndarray | int) -> Self:
+        columns = zip(vars(self).values(), vars(others).values(), strict=True)
         return type(self)(
             *(np.insert(old.astype(np.result_type(old, new)), places, new) for old, new in columns)
         )
+
+    def with_query(self, text_digest: str) -> Self:
+        """These questions, and after them a text from outside that is asked now."""
+        latest = self.dates[-1].item() if len(self) else None
+        query = self.of([Entry("", latest and max(latest, now()), text_digest, "")])
+        return self.inserted(query, len(self))
 
     def _age(self, row: int) -> tuple[int, int, bytes]:
         return self.times[row], self.id_lengths[row], self.ids[row]
@@ -90,4 +103,5 @@ def _columns(entries: Sequence[Entry]) -> list[np.ndarray]:
         np.array([(date - EPOCH) // MICROSECOND if date else NO_DATE for date in dates], np.int64),
         np.array([entry.text_digest for entry in entries], "S32"),
         np.array([_category_key(entry.category) for entry in entries], np.uint64),
+        np.array([int(entry.author[:8] or "0", 16) for entry in entries], np.uint32),
     ]

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from dedup.io.batches import sliced
-from dedup.models.base import Model
 
 MAX_PARTIAL_SHARE = 0.25  # of the forum; beyond this, it is faster to load every record
 ABSENT = -1
@@ -106,11 +105,11 @@ class ColumnBlocks:
         return data.view(self._dtype).reshape(rows.shape)
 
 
-class EmbeddingCache:
+class RecordCache:
     """A forum's records by row, loaded on demand. An incremental run needs only a few."""
 
     def __init__(self, size: int, dtype: np.dtype, load: Loader) -> None:
-        self._load, self._records = load, ColumnBlocks(size, dtype)
+        self.dtype, self._load, self._records = dtype, load, ColumnBlocks(size, dtype)
         self._slots, self._loaded = np.full(size, ABSENT, np.int32), 0
 
     @classmethod
@@ -139,10 +138,14 @@ class EmbeddingCache:
                 self._add(absent)
         return self._records.take(self._slots[rows])
 
+    def put(self, rows: np.ndarray, records: np.ndarray) -> None:
+        """Give rows that have not been loaded these records."""
+        self._slots[rows] = self._records.append(records)
+        self._loaded += len(records)
+
     def _add(self, rows: np.ndarray) -> None:
         for positions, records in self._load(rows):
-            self._slots[rows[positions]] = self._records.append(records)
-            self._loaded += len(records)
+            self.put(rows[positions], records)
         if self.is_complete:
             del self._load  # which cannot be sent to Ray's workers
 
@@ -151,15 +154,15 @@ class EmbeddingCache:
 class LazyVectors:
     """The search vectors of some of a forum's rows, computed from their records on each access."""
 
-    cache: EmbeddingCache
-    model: Model
+    cache: RecordCache
+    embed: Callable[[np.ndarray], np.ndarray]
     rows: np.ndarray
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, positions: np.ndarray | slice, /) -> np.ndarray:
-        return self.model.search_vectors(self.cache[self.rows[positions]])
+        return self.embed(self.cache[self.rows[positions]])
 
     def to_array(self) -> np.ndarray:
         parts = list(self._batches())

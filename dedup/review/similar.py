@@ -1,82 +1,99 @@
-"""The stored questions that are nearest to a text."""
+"""`dedup similar`: the stored questions that a text most likely repeats."""
 
 import numpy as np
 
-from dedup.config import Config
+from dedup.config import Config, Policy
 from dedup.errors import InputError
-from dedup.io.batches import sliced
 from dedup.io.keys import is_among, keys_of
-from dedup.job.stored import load_index_states
-from dedup.models.base import CandidateLists, Model
-from dedup.models.bundle import load_ranker
+from dedup.models.bundle import load_ranker, load_reranker
 from dedup.models.info import DEFAULT_MODEL
-from dedup.records import Question
-from dedup.retrieval.ivfpq import search_saved
-from dedup.retrieval.question_index import QuestionIndex
-from dedup.scoring.calibration import sigmoid
-from dedup.store import Store, encodings, metadata, questions, views
-from dedup.store.cache import QUESTION_INDEX, Cache
+from dedup.records import IDENTICAL, Question, Text
+from dedup.retrieval.candidates import Candidates
+from dedup.scoring.matcher import DECIMALS, Matcher
+from dedup.scoring.settings import as_last_run
+from dedup.scoring.stored import StoredForum, has_records_of, load_index, unencoded_rows
+from dedup.store import Store, results, views
+from dedup.store.cache import Cache
 from dedup.text.markup import clean
-from dedup.text.tfidf import CorpusStats, terms
-
-EXTRA_CANDIDATES = 40  # for the classifier to choose from
-BATCH_SIZE = 20_000
+from dedup.text.tfidf import terms
 
 
 def find_similar(
     store: Store, text: str, limit: int, config: Config
 ) -> list[tuple[float, views.Post]]:
-    """The first line of the text is read as a title, the rest as a body."""
+    """Score the text as a run would, if it were asked now. Its first line is the title."""
     title, _, body = text.strip().partition("\n")
     asked = clean(Question("", title, body))
     if not terms(" ".join(asked)):
         raise InputError("The text has no words. Give a question's title, in quotes.")
-    model = load_ranker(store.load_metadata().model or DEFAULT_MODEL, config.match.device)
+    # The text has no category and no date, so no policy can rule a question out.
+    config = as_last_run(config, store.load_metadata()).model_copy(update={"policy": Policy()})
+    forum = _open_forum(store, config, asked)
+    index, size = forum.index, forum.corpus.size
+    if not size:
+        return []
+    keys = keys_of(index.digests)
+    copies = np.flatnonzero(keys[:size] == keys[size])
+    # A text that the forum has already gets the scores of that question.
+    scores = _scores(forum, config, copies[0] if len(copies) else size, limit)
+    score_of = {keys[row]: score for row, score in scores.items()}
     with store.reading() as db:
-        stats = encodings.load_stats(db)
-        if not stats or metadata.load(db).encoder != model.fingerprint:
+        newer = list(results.flagged(db, 0, index.ids_of(copies[:1])))
+        row_of = index.row_of(pair.question_id for pair in newer)
+        score_of |= {keys[row_of[key]]: score for key, _, score in newer if key in row_of}
+        score_of[keys[size]] = IDENTICAL
+        rows = np.flatnonzero(is_among(keys[:size], np.array(list(score_of))))
+        best = np.array(sorted(rows, key=lambda row: -score_of[keys[row]])[:limit], np.int64)
+        posts = views.posts(db, ids := index.ids_of(best))
+    found = zip(ids, keys[best], strict=True)
+    return [(round(score_of[text], DECIMALS), posts[key]) for key, text in found if key in posts]
+
+
+def _open_forum(store: Store, config: Config, query: Text) -> StoredForum:
+    match = config.match
+    model = load_ranker(match.model or DEFAULT_MODEL, match.device)
+    cache = Cache(store, config.store.cache)
+    index = load_index(store, cache, save=False)
+    with store.reading() as db:
+        if not has_records_of(db, model):
             raise InputError(f"The store was not encoded by today's {model.name}. Do `dedup run`.")
-    query = model.encode([asked], CorpusStats.from_bytes(stats))
-    cache, count = Cache(store, config.store.cache), limit + EXTRA_CANDIDATES
-    is_exact = config.match.search == "exact"
-    shortlist = None if is_exact else _shortlist(cache, model.search_vectors(query), count)
-    with store.reading() as db:
-        index = QuestionIndex.of(
-            questions.entries(db, *questions.MATCHED)
-            if shortlist is None
-            else questions.matched_entries(db, shortlist)
-        )
-        cosines, direction = np.empty(len(index), np.float32), model.vectors(query)[0]
-        for some in sliced(index.digests.argsort(), BATCH_SIZE):
-            stored = encodings.load(db, model.record_dtype, index.digests[some])
-            cosines[some] = model.vectors(stored) @ direction
-        rows = np.argsort(-cosines, kind="stable")[:count]
-        stored = encodings.load(db, model.record_dtype, index.digests[rows])
-        scores = _scores(model, query, stored)
-        order = np.argsort(-scores, kind="stable")[:limit]
-        best = dict(zip(index.ids_of(rows[order]), scores[order], strict=True))
-        posts = views.posts(db, best)
-    return [(round(float(score), 4), posts[key]) for key, score in best.items() if key in posts]
+        unencoded = unencoded_rows(db, index)
+    if len(unencoded):  # while a run is under way
+        index = index.take(np.delete(np.arange(len(index)), unencoded))
+    return StoredForum(store, cache, config, model, index, query=query)
 
 
-def _shortlist(cache: Cache, query: np.ndarray, count: int) -> list[str] | None:
-    """The questions that the cached search indexes find, and those that they lack."""
-    states = load_index_states(cache)
-    if not states or not (index := QuestionIndex.restore(cache.load(QUESTION_INDEX))):
-        return None
-    is_listed = np.ones(len(index), bool)
-    for category, state in states.items():
-        members = index.categories == category if category else slice(None)
-        keys = keys_of(index.digests[members]) ^ np.uint64(category)
-        ordered = np.sort(keys)  # a search in order stays in the cache
-        lacking = ordered[~is_among(ordered, state["keys"])]
-        is_listed[members] = is_among(keys, np.r_[lacking, search_saved(state, query, count)])
-    return index.ids_of(np.flatnonzero(is_listed))
+def _scores(forum: StoredForum, config: Config, row: int, limit: int) -> dict[int, float]:
+    """The scores of the row's candidates, and of as many further questions as the limit needs."""
+    corpus, rows = forum.corpus, np.array([row])
+    forum.build_indexes(rows)
+    listed, further = (corpus.search(rows, n) for n in (forum.count, max(forum.count, limit)))
+    reranking = None
+    if config.match.reranker:
+        needed = np.unique(np.r_[rows, listed.older_or_own[0], further.older_or_own[0]])
+        reranking = forum.reranking(load_reranker(config.match.reranker, corpus.model), needed)
+    matcher = forum.matcher(reranking)
+    matcher.build_indexes(rows)
+    found = matcher.match(rows)
+    scores = dict(
+        zip(found.older[found.exists].tolist(), found.scores[found.exists].tolist(), strict=True)
+    )
+    others = np.setdiff1d(further.older[further.exists], list(scores))
+    is_reranked = not np.isnan(found.reranker_reach[0])
+    return scores | _scores_as_last(matcher, listed, others, is_reranked) if len(others) else scores
 
 
-def _scores(model: Model, query: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    if not len(candidates):
-        return np.empty(0)
-    rows = np.arange(len(candidates) + 1)
-    lists = CandidateLists.of(np.concatenate([query, candidates]), rows[:1], rows[None, 1:])
-    return sigmoid(model.predict_lists(lists)[0, :, 0])
+def _scores_as_last(
+    matcher: Matcher, listed: Candidates, others: np.ndarray, is_reranked: bool
+) -> dict[int, float]:
+    """Score each other question in the last candidate's place.
+
+    The classifier reads a pair's rivals, so a longer list would change every score.
+    """
+    lists = listed.take(np.zeros(len(others), np.int64))
+    lists.older[:, -1] = others
+    none = lists._replace(similarities=np.full_like(lists.similarities, -np.inf))
+    scores = matcher.score(lists, none if is_reranked else None).scores[
+        :, listed.older.shape[1] - 1
+    ]
+    return dict(zip(others.tolist(), scores.tolist(), strict=True))

@@ -4,14 +4,16 @@ Each is scaled so that 1 is a large step, since all weights share one L2 penalty
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dedup.models.base import Adaptation, Model
-from dedup.retrieval.candidates import Candidates
-from dedup.retrieval.question_index import QuestionIndex
+from dedup.models.info import Adaptation
 from dedup.scoring.calibration import Calibration
+
+if TYPE_CHECKING:  # these import torch, which a night that only learns does without
+    from dedup.retrieval.candidates import Candidates
+    from dedup.retrieval.corpus import Corpus
 
 # These names are the keys of the weights in model.json.
 FEATURES = (
@@ -116,21 +118,21 @@ class DuplicateHistory:
 
 
 def pair_features(
-    candidates: Candidates,
+    candidates: "Candidates",
     predictions: np.ndarray,
-    model: Model,
-    questions: QuestionIndex,
+    vectors: np.ndarray,
+    cosines: np.ndarray,
+    corpus: "Corpus",
     history: DuplicateHistory,
 ) -> np.ndarray:
-    """Indexed by question, candidate and feature. Values for missing candidates are arbitrary."""
-    exists = candidates.exists
+    """Indexed by question, candidate and feature. Values for missing candidates are arbitrary.
+
+    `vectors` are the tower's of the questions, and `cosines` are theirs with their candidates'.
+    """
+    exists, older, questions = candidates.exists, candidates.older_or_own, corpus.questions
     asked = np.broadcast_to(candidates.rows[:, None], exists.shape)
-    older = np.where(exists, candidates.older, asked)
     logits, tfidf_cosines = predictions[..., 0], predictions[..., 1]
-    vectors = model.vectors(candidates.records_of(candidates.rows))
-    cosines = np.column_stack(
-        [(model.vectors(candidates.records_of(rows)) * vectors).sum(1) for rows in older.T]
-    )
+    place, older_place = corpus.places[asked], corpus.places[older]
 
     groups = history.group(older, asked)
     sizes = history.size(groups, asked)
@@ -149,7 +151,7 @@ def pair_features(
         "meaning": COSINE_SCALE * cosines,
         "wording": COSINE_SCALE * tfidf_cosines / 2,
         "days_apart": np.log1p(np.nan_to_num(days)) / 2,
-        "posts_apart": np.log((asked - older + 1) / (asked + 1)) / 2,
+        "posts_apart": np.log((place - older_place + 1) / (place + 1)) / 2,
         "same_category": questions.categories[asked] == questions.categories[older],
         "times_original": np.log1p(history.times_original(older, asked)),
         "group_size": np.log(sizes),

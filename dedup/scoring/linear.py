@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dedup.models.base import Adaptation
+from dedup.models.info import Adaptation
 from dedup.scoring.calibration import Calibration, fit_logistic
 from dedup.scoring.features import FEATURES, weights_of
 

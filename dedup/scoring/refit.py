@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dedup.models.base import Adaptation
+from dedup.models.info import Adaptation
 from dedup.scoring.calibration import Calibration, calibrate, logit
 from dedup.scoring.features import linear_logits, rescaled
 from dedup.scoring.linear import fit_linear
@@ -16,7 +16,7 @@ FOLDS = 5
 # Reviews cover only the top of the queue, and a loose fit to them ranks the rest worse, which
 # cross-validation among them cannot show. Chosen by simulating the training forums.
 L2 = 100
-RECENT_QUESTIONS = 2000  # the newest, which set the scale of new scores and are scored again
+RECENT_QUESTIONS = 2000  # the newest, by whose scores new weights are put on the model's scale
 QUEUE_SHARES = 0.02, 0.5  # of the questions; a quantile outside these is too noisy to go by
 
 
@@ -79,7 +79,7 @@ def on_scale_of(
 ) -> Adaptation:
     """`fitted`, rescaled so that the threshold flags as many of these pairs' questions as `start`.
 
-    The scores also get the same spread, so that old and new ones can share a queue.
+    The scores also get the same spread, so that a threshold means what it did.
     """
     keys, places = np.unique(questions, return_inverse=True)
     old, new = np.full((2, len(keys)), -np.inf)

@@ -24,7 +24,7 @@ MIN_QUESTIONS = 50_000  # questions
 SUFFIX = ".dedup-cache"
 ROW_HASHES = "rows"  # each stored question's id, and the hash of its raw row
 QUESTION_INDEX = "roster"
-INDEXES = "indexes"
+INDEXES, RERANKER_INDEXES = "indexes", "reranker-indexes"
 
 
 class Cache:

@@ -12,9 +12,8 @@ from dedup.errors import DedupError
 from dedup.io.batches import batched
 from dedup.io.keys import keys_of, packed, unpacked
 from dedup.store import bulk
-from dedup.store.schema import State, corpus_stats, encodings, questions, reranker_embeddings
+from dedup.store.schema import corpus_stats, encodings
 
-KEY = encodings.c.text_digest
 # From this many records, and this share of them, one pass beats looking each one up.
 MIN_FOR_TABLE_SCAN, SHARE_FOR_TABLE_SCAN = 5000, 0.25
 BATCH_SIZE = 2000
@@ -25,27 +24,16 @@ def load_stats(db: sa.Connection) -> bytes | None:
     return data
 
 
-def reset(db: sa.Connection, stats: bytes) -> None:
-    """Save new statistics, and delete the records that depended on the old."""
-    version = (db.scalar(sa.select(corpus_stats.c.version)) or 0) + 1
-    db.execute(encodings.delete())
-    db.execute(corpus_stats.delete())
-    db.execute(corpus_stats.insert().values(version=version, data=stats))
-
-
-def delete_orphaned_embeddings(db: sa.Connection, everything: bool) -> None:
-    """Delete the reranker's embeddings of texts that no question has any more."""
-    used = sa.select(questions.c.text_digest).where(questions.c.state != State.REMOVED)
-    is_orphaned = reranker_embeddings.c.text_digest.not_in(used)
-    db.execute(reranker_embeddings.delete().where(sa.true() if everything else is_orphaned))
+def save_stats(db: sa.Connection, stats: bytes) -> None:
+    db.execute(corpus_stats.insert().values(version=1, data=stats))
 
 
 def count(db: sa.Connection) -> int:
     return bulk.count(db, encodings)
 
 
-def digests(db: sa.Connection) -> Iterator[str]:
-    return (row[0] for row in bulk.stream(db, sa.select(KEY)))
+def digests(db: sa.Connection, table: sa.Table) -> Iterator[str]:
+    return (row[0] for row in bulk.stream(db, sa.select(table.c.text_digest)))
 
 
 def existing(
@@ -61,9 +49,8 @@ def save(
     bulk.insert(db, table, zip(keys, records.view(f"V{records.itemsize}").tolist(), strict=True))
 
 
-def delete(db: sa.Connection, keys: Sequence[str]) -> None:
-    for table in (encodings, reranker_embeddings):
-        bulk.delete(db, table.c.text_digest, keys)
+def delete(db: sa.Connection, keys: Sequence[str], table: sa.Table) -> None:
+    bulk.delete(db, table.c.text_digest, keys)
 
 
 def load(

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from dedup.records import IDENTICAL
+from dedup.records import Link
 from dedup.store import bulk
-from dedup.store.schema import State, exported, pair_features, pairs, questions, verdicts
+from dedup.store.schema import State, exported, pair_features, questions, verdicts
 
 QUESTION, ORIGINAL = pair_features.c["question_id", "original_id"]
 
@@ -20,6 +20,10 @@ class PairFeatures(NamedTuple):
     original_id: str
     data: bytes
     is_fitted: bool = False  # whether the weights in use were fitted to its verdict
+
+    @property
+    def link(self) -> Link:
+        return Link.between(self.question_id, self.original_id)
 
 
 def load(db: sa.Connection, ids: Iterable[str]) -> list[PairFeatures]:
@@ -37,17 +41,6 @@ def replace(db: sa.Connection, ids: Collection[str], found: Iterable[PairFeature
 def forget_removed(db: sa.Connection) -> None:
     removed = sa.select(questions.c.id).where(questions.c.state == State.REMOVED)
     db.execute(pair_features.delete().where(QUESTION.in_(removed), _is_unseen()))
-
-
-def clear(db: sa.Connection) -> None:
-    db.execute(pair_features.delete())
-
-
-def lacking(db: sa.Connection, ids: Collection[str]) -> set[str]:
-    """Those of these questions that a model has scored without keeping the features."""
-    scored = sa.select(pairs.c.question_id).where(pairs.c.score < IDENTICAL)
-    wanted = {row[0] for row in bulk.select(db, scored, pairs.c.question_id, ids)}
-    return wanted - {row[0] for row in bulk.select(db, sa.select(QUESTION), QUESTION, wanted)}
 
 
 def mark_fitted(db: sa.Connection, rows: Iterable[PairFeatures]) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
@@ -26,12 +26,11 @@ class Metadata:
     threshold: float = 1.0  # the one behind the published clusters
     flagged: int | None = None  # the published pairs that reach it
     has_authors: bool | None = None  # whether any published question has one
-    encoder: str | None = None  # the fingerprint of the model behind the encodings
-    lexicon_size: int = 0  # how many questions the forum had when its corpus statistics were fitted
-    matcher: dict[str, Any] | None = None  # the settings behind the pairs
-    reranker: dict[str, Any] | None = None  # its name, its fingerprint, and its first date
-    learned: dict[str, Any] | None = None  # [learn] auto's weights, and the model that they are for
-    inference: dict[str, Any] | None = None  # see job/idle.py; None while a run redoes it
+    reranker: dict[str, Any] | None = None  # its name, and the date from which it reranks
+    model_info: dict[str, Any] | None = None  # what is known of both without loading them
+    inputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # see job/plan.py
+    is_scored: bool = False  # whether every question has the scores that those inputs give
+    learned: dict[str, Any] | None = None  # [learn] auto's weights, their model and their verdicts
     full: Literal["asked", "renewed"] | None = None  # how far an unfinished --full has come
     cached: dict[str, str] | None = None  # the checksum of each file in the cache
     written: dict[str, bool] | None = None  # exported files' digests, and whether --new made each

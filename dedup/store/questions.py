@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from dedup.io.database import AnyRow
 from dedup.records import Entry, Text, age_order, now
-from dedup.store import bulk
+from dedup.store import bulk, dependencies
 from dedup.store.schema import State, pairs, pending_pairs, questions
 
 INDENTATION = re.compile("\n +")
@@ -67,28 +68,40 @@ def save(db: sa.Connection, rows: Sequence[CleanedRow]) -> None:
             getattr(old, name) != getattr(row, name) for name in Entry._fields
         ):
             saved.append((*row, old.first_seen_at, State.ARRIVED.value, None))
-            edited.append(row.id)
+            edited.append(old)
         else:
             state = State.TOUCHED.value if old.state == State.PUBLISHED else old.state
             saved.append((*row, old.first_seen_at, state, old.reach))
     bulk.delete(db, questions.c.id, before)
     bulk.insert(db, questions, saved)
-    _mark_dependents_stale(db, edited)
+    _note_departures(db, edited)
 
 
 def mark_removed(db: sa.Connection, ids: Collection[str]) -> None:
     """Their text goes at once, since the run may be killed before it deletes the rows."""
+    query = sa.select(*questions.c[*Entry._fields, "state"])
+    _note_departures(db, list(bulk.select(db, query, questions.c.id, ids)))
     blanked = questions.update().values(
         state=State.REMOVED, title="", body="", category="", url="", author=""
     )
     bulk.update(db, blanked, questions.c.id, ids)
-    _mark_dependents_stale(db, ids)
 
 
-def _mark_dependents_stale(db: sa.Connection, originals: Collection[str]) -> None:
+def _note_departures(db: sa.Connection, rows: Sequence[AnyRow]) -> None:
+    """These questions are no longer as the newer ones' scores saw them."""
+    unseen = State.ARRIVED, State.REMOVED
+    seen = [row for row in rows if row.text_digest and row.state not in unseen]
+    dependencies.add_departures(db, [Entry(*row[: len(Entry._fields)]) for row in seen])
+    # An approximate search may miss a question that was paired with one, so mark those here.
     for table in (pairs, pending_pairs):
-        found = bulk.select(db, sa.select(table.c.question_id), table.c.original_id, originals)
-        mark_stale(db, {row.question_id for row in found})
+        query, originals = sa.select(table.c.question_id), (row.id for row in rows)
+        mark_stale(db, {row[0] for row in bulk.select(db, query, table.c.original_id, originals)})
+
+
+def touch(db: sa.Connection, ids: Iterable[str]) -> None:
+    """Have the clusters around these questions formed again."""
+    published = questions.update().where(questions.c.state == State.PUBLISHED)
+    bulk.update(db, published.values(state=State.TOUCHED), questions.c.id, ids)
 
 
 def mark_stale(db: sa.Connection, ids: Iterable[str]) -> None:
@@ -127,18 +140,16 @@ def ids(db: sa.Connection, *states: State) -> Iterator[str]:
     return (row[0] for row in bulk.stream(db, sa.select(questions.c.id).where(_among(states))))
 
 
-def ids_asked_between(
-    db: sa.Connection, start: datetime, end: datetime | None = None, *, states: Sequence[State] = ()
-) -> Iterator[str]:
+def ids_asked_since(db: sa.Connection, start: datetime) -> Iterator[str]:
     """A question without a date counts as asked when it was first read."""
     asked = sa.func.coalesce(questions.c.created_at, questions.c.first_seen_at)
-    query = sa.select(questions.c.id).where(_among(states))
-    query = query if start == datetime.min else query.where(asked >= start)
-    return (row[0] for row in bulk.stream(db, query.where(asked < end) if end else query))
+    return (row[0] for row in bulk.stream(db, sa.select(questions.c.id).where(asked >= start)))
 
 
 def known(db: sa.Connection, ids: Iterable[str]) -> set[str]:
-    return {row.id for row in bulk.select(db, sa.select(questions.c.id), questions.c.id, ids)}
+    """Those of these ids that are in the store, and have not left the source."""
+    found = bulk.select(db, sa.select(*questions.c["id", "state"]), questions.c.id, ids)
+    return {row.id for row in found if row.state != State.REMOVED}
 
 
 def entries(db: sa.Connection, *states: State) -> Iterator[Entry]:
@@ -147,17 +158,12 @@ def entries(db: sa.Connection, *states: State) -> Iterator[Entry]:
     return map(Entry._make, bulk.stream(db, query.where(_among(states))))
 
 
-def matched_entries(db: sa.Connection, ids: Iterable[str]) -> Iterator[Entry]:
-    """Those of these questions that have been matched, and so have a record."""
-    found = bulk.select(db, sa.select(*questions.c[*Entry._fields, "state"]), questions.c.id, ids)
-    return (Entry(*row[:-1]) for row in found if row.state in MATCHED and row.text_digest)
-
-
 def oldest_first(db: sa.Connection) -> list[Entry]:
     return sorted(entries(db), key=lambda entry: age_order(entry.id, entry.created_at))
 
 
-def kth_similarities(db: sa.Connection, ids: Iterable[str]) -> dict[str, float]:
+def reach(db: sa.Connection, ids: Iterable[str]) -> dict[str, float]:
+    """For each matched question, its similarity to the last candidate that the tower found."""
     found = bulk.select(db, sa.select(*questions.c["id", "reach"]), questions.c.id, ids)
     return {key: similarity for key, similarity in found if similarity is not None}
 

@@ -13,13 +13,13 @@ from dedup.store.schema import State, clusters, members, pairs, pending_pairs, q
 
 def save_pending(
     db: sa.Connection,
-    kth_similarities: Mapping[str, float],
+    reach: Mapping[str, float],
     found: Iterable[tuple[str, str, float]],
 ) -> None:
     """Keep the outcome of matching some questions until the run publishes it."""
-    bulk.delete(db, pending_pairs.c.question_id, kth_similarities)
+    bulk.delete(db, pending_pairs.c.question_id, reach)
     bulk.insert(db, pending_pairs, found)
-    bulk.update_each(db, questions.c.reach, kth_similarities, state=State.SCORED.value)
+    bulk.update_each(db, questions.c.reach, reach, state=State.SCORED.value)
 
 
 def publish_pairs(db: sa.Connection) -> None:

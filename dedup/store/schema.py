@@ -22,7 +22,7 @@ ESCAPE = re.compile("\x1a([0-9a-f]+);")
 
 _escaping: WeakSet[sa.Dialect] = WeakSet()  # each connection has a dialect of its own
 
-REVISION = "0004"
+REVISION = "0005"
 VERSION_TABLE = "dedup_alembic_version"
 
 ID = sa.String(ID_LENGTH)
@@ -136,8 +136,19 @@ questions = _table(
     closed=sa.Boolean,
     first_seen_at=MOMENT,
     state=sa.String(16),
-    reach=sa.Double,  # the kth similarity: that of its last candidate
+    reach=sa.Double,  # its similarity to its last candidate
 )
+departures = _table(  # see store/dependencies.py, also for the next two
+    "dedup_departures",
+    key="id",
+    nullable="created_at",
+    id=ID,
+    created_at=MOMENT,
+    text_digest=DIGEST,
+    category=AnyText,
+)
+scored_links = _table("dedup_scored_links", key="first_id second_id", first_id=ID, second_id=ID)
+reranked = _table("dedup_reranked", key="question_id", question_id=ID, reach=sa.Double)
 replies = _table(
     "dedup_replies",
     key="id",

@@ -16,9 +16,9 @@ from dedup.errors import InputError
 from dedup.evaluation.backtest import encode_all
 from dedup.evaluation.forum import load_forum
 from dedup.evaluation.labels import Labels
-from dedup.models.base import Adaptation, Model
+from dedup.models.base import Model
 from dedup.models.bundle import check_output_folder, load_ranker, save_model
-from dedup.models.info import DEFAULT_MODEL
+from dedup.models.info import DEFAULT_MODEL, Adaptation
 from dedup.records import Snapshot
 from dedup.scoring.calibration import calibrate, sigmoid
 from dedup.scoring.features import FEATURES, text_alone

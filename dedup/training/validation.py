@@ -9,7 +9,8 @@ import numpy as np
 from dedup.config import Config
 from dedup.evaluation.backtest import match_all, queue_ranking, scores_of
 from dedup.evaluation.labels import Labels
-from dedup.models.base import Adaptation, Model
+from dedup.models.base import Model
+from dedup.models.info import Adaptation
 from dedup.records import IDENTICAL, Snapshot
 from dedup.retrieval.corpus import Corpus
 from dedup.scoring.calibration import Calibration, calibrate, has_both_classes, logit, sigmoid

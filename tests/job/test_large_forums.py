@@ -8,9 +8,8 @@ import pytest
 
 from dedup.clustering import stored
 from dedup.job import publish
-from dedup.retrieval import corpus, ivfpq, vectors
+from dedup.retrieval import ivfpq, retriever, vectors
 from dedup.retrieval.ivfpq import IvfPqIndex
-from dedup.review import similar
 from dedup.sources import rows
 from dedup.store import cache, encodings, open_store, questions
 from tests.job.victim import pretend_large
@@ -106,12 +105,12 @@ def test_similar_finds_by_the_index_what_it_finds_without(lite, calls, policy):
     lite.add(example(1, id=40, category="Large"), example(1, id=41, category="Small"))
     configure(f"[policy]\n{policy}")
     lite.run()
-    searched = calls(similar, "search_saved")
+    restored, built = calls(IvfPqIndex, "restore"), calls(IvfPqIndex, "build")
     words = "similar", example(1)["title"], "--limit", 5, "--store", lite.url
     indexed = facts(*words)
     configure(f"match.search = 'exact'\n[policy]\n{policy}")
     assert facts(*words) == indexed
-    assert len(searched) == 1
+    assert (len(restored), built) == ("within" not in policy, [])
     assert {"1", "40", "41"} <= {match["id"] for match in indexed["matches"]}
 
 
@@ -149,7 +148,7 @@ def test_nights_with_a_cache_end_as_those_without(forum, new_database, monkeypat
     *cached, heads = live(forum)
     assert len(list(Path("kept.dedup-cache").glob("*/*"))) == 3
     monkeypatch.setattr(cache, "MIN_QUESTIONS", 1000)
-    monkeypatch.setattr(corpus, "MIN_ROWS_FOR_IVFPQ", 1000)
+    monkeypatch.setattr(retriever, "MIN_ROWS_FOR_IVFPQ", 1000)
     monkeypatch.setattr(publish, "INCREMENTAL_SHARE", -1)
     *plain, plain_heads = live(Forum(new_database("sqlite")))
     assert cached == plain

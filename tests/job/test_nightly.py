@@ -128,6 +128,23 @@ def test_a_threshold_needs_no_scoring_and_is_remembered(lite):
     assert lite.run("--threshold", 1)["pairs_scored"] == 0
     assert lite.run()["threshold"] == 1
     assert lite.groups() == lite.queue() == []
+    assert lite.run("--threshold", "default")["threshold"] == load_model("cnn").threshold
+    assert lite.run()["threshold"] == load_model("cnn").threshold
+    assert "or default" in refusal("run", lite.url, "--threshold", "high")
+
+
+def test_a_threshold_that_was_named_for_one_model_does_not_silently_hold_for_another(lite):
+    lite.run("--threshold", 0.99)
+    summary = lite.run("--model", other_model())
+    assert summary["threshold"] == load_model("cnn").threshold
+    assert "named for the model cnn" in summary["warnings"][0]
+
+    configure("match.threshold = 0.99")
+    assert not lite.run()["warnings"]
+    summary = lite.run("--model", "cnn")
+    assert summary["threshold"] == 0.99
+    assert "--threshold default" in summary["warnings"][0]
+    assert not lite.run()["warnings"]
 
 
 def test_full_redoes_everything_and_keeps_ids(forum):

@@ -6,17 +6,19 @@ import signal
 import sqlalchemy as sa
 
 from dedup.config import load_config
-from dedup.job import ingest, publish
+from dedup.job import displace, publish
 from dedup.job.pipeline import run_job
-from dedup.retrieval import corpus
+from dedup.retrieval import retriever
+from dedup.scoring import stored
 from dedup.store import cache
 
 
 def pretend_large(patch):
     """Give even the example forum an index, a cache, and nights that redo only what changed."""
     patch(cache, "MIN_QUESTIONS", 1)
-    patch(corpus, "MIN_ROWS_FOR_IVFPQ", 20)
-    patch(ingest, "INCREMENTAL_SHARE", 0.9)
+    patch(retriever, "MIN_ROWS_FOR_IVFPQ", 20)
+    patch(stored, "INCREMENTAL_SHARE", 0.9)
+    patch(displace, "MAX_CHANGED_SHARE", 0.9)
     patch(publish, "INCREMENTAL_SHARE", 0.9)
 
 

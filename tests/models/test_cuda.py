@@ -20,8 +20,9 @@ from dedup.models.transformer import SentenceEncoder
 from dedup.records import Entry, Text
 from dedup.retrieval import gpu
 from dedup.retrieval.candidates import nearest_older
-from dedup.retrieval.corpus import Corpus, Partition
+from dedup.retrieval.corpus import Corpus
 from dedup.retrieval.gpu import GpuIndex
+from dedup.retrieval.retriever import Partition
 from dedup.scoring.matcher import Matcher
 from dedup.text.tfidf import CorpusStats
 from tests.toy_pairs import labelled_pairs
@@ -84,13 +85,14 @@ def test_search(by, monkeypatch):
         np.testing.assert_allclose(cosines, np.take_along_axis(every, found, axis=1), atol=1e-3)
 
 
-def test_matching_with_the_records_on_the_card():
+def test_matching_on_the_card():
     def best_scores(device):
         model, rows = load_model("cnn", device), np.arange(len(TEXTS))
         entries = [Entry(str(row), None, f"{TEXTS.index(TEXTS[row]):032}", "") for row in rows]
         corpus = Corpus.of(entries, model.encode(TEXTS, STATS), model, Policy())
         matcher = Matcher(corpus, STATS, {}, MatchConfig())
-        matcher.build_indexes(rows, TorchSearch())
+        corpus.tower.factory = TorchSearch()
+        matcher.build_indexes(rows)
         return matcher.match(rows).scores.max(1)
 
     np.testing.assert_allclose(best_scores("cuda"), best_scores("cpu"), atol=0.02)

@@ -8,11 +8,11 @@ import torch
 
 from dedup.errors import DedupError
 from dedup.retrieval import flat, gpu, ivfpq
-from dedup.retrieval.candidates import nearest_older, similarity_to_arrivals
+from dedup.retrieval.candidates import nearest_older, similarity_to_older
 from dedup.retrieval.flat import FlatIndex
 from dedup.retrieval.gpu import GpuIndex
 from dedup.retrieval.ivfpq import IvfPqIndex
-from dedup.retrieval.vectors import EmbeddingCache, QuantizedVectors
+from dedup.retrieval.vectors import QuantizedVectors, RecordCache
 
 
 def unit(points):
@@ -52,7 +52,7 @@ def test_the_rows_within_an_arrivals_reach_are_those_that_gain_it(vectors):
     _, after = nearest_older(vectors, index, everyone, 0 * everyone, 5)
     gained = (after == arrival).any(axis=1)
     assert gained.any()
-    similarity = similarity_to_arrivals(vectors, index, np.array([arrival]))
+    similarity = similarity_to_older(vectors, index, vectors[[arrival]], np.array([arrival + 1]))
     np.testing.assert_array_equal(similarity > kth_similarity, gained)
 
 
@@ -154,7 +154,7 @@ def test_records_come_back_whole_and_their_empty_columns_take_no_memory():
     def load(rows):
         return ((some, records[rows[some]]) for some in np.array_split(np.arange(len(rows)), 3))
 
-    cache = EmbeddingCache(len(records), records.dtype, load)
+    cache = RecordCache(len(records), records.dtype, load)
     for rows in (np.array([5, 2, 5]), np.arange(3000)[::-1]):
         np.testing.assert_array_equal(cache[rows], records[rows])
         assert cache.is_complete == (len(rows) == 3000)

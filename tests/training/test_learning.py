@@ -85,7 +85,6 @@ def test_a_run_learns_from_reviews_even_of_deleted_posts(new_database, kind, mon
     assert (learning["outcome"], learning["verdicts"], summary["encoded"]) == ("kept", 200, 0)
     assert learning["weights"]["same_category"] > 0
     assert share_in_one_category(after) > share_in_one_category(before)
-    assert all(after[pair] == score for pair, score in before.items() if pair[0] < deleted)
     kept = {int(row[0]) for row in forum.sql("SELECT question_id FROM dedup_pair_features")}
     assert deleted in kept
     assert 300 not in kept
@@ -93,6 +92,35 @@ def test_a_run_learns_from_reviews_even_of_deleted_posts(new_database, kind, mon
     forum.sql("UPDATE dedup_questions SET state = 'stale' WHERE id = '299'")
     assert "0 new verdicts" in dedup("run", forum.url).stdout
     assert forum.pairs() == pytest.approx(after, abs=2e-4)
+
+
+def test_learned_scores_end_with_the_setting_or_with_their_verdicts(new_database):
+    forum, _ = toy_forum(new_database("sqlite"), 150)
+    category = dict(forum.sql("SELECT id, category FROM questions"))
+    configure(AUTO)
+    forum.run()
+    own = pytest.approx(forum.pairs(), abs=2e-4)
+    shown = [pair for pair, score in sorted(forum.pairs().items()) if pair[0] > 50 and score < 1]
+    verdicts = {(a, b): "yes" if category[a] == category[b] else "no" for a, b in shown[:200]}
+    forum.judge(verdicts)
+    assert forum.run()["learning"]["outcome"] == "kept"
+    learned = forum.pairs()
+    assert learned != own
+
+    title = forum.sql("SELECT title FROM questions WHERE id = 150")[0][0]
+    found = facts("similar", title, "--limit", 30, "--store", forum.url)["matches"]
+    stored = {str(old): score for (new, old), score in learned.items() if new == 150}
+    assert stored == {match["id"]: match["score"] for match in found if match["id"] in stored}
+
+    configure("")
+    forum.run()
+    assert forum.pairs() == own
+    configure(AUTO)
+    forum.run()
+    assert forum.pairs() == pytest.approx(learned, abs=2e-4)
+    forum.judge(dict.fromkeys(verdicts, "undo"))
+    assert forum.run()["learning"]["verdicts"] == 0
+    assert forum.pairs() == own
 
 
 def test_learning_can_begin_late_and_ends_with_the_model(new_database, monkeypatch):

@@ -1,0 +1,115 @@
+"""What the stages of one run share. The models in it are loaded only when a stage asks for them."""
+
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dedup.config import Config
+from dedup.errors import InputError
+from dedup.executors import Executor
+from dedup.job.runlog import RunLog
+from dedup.models.info import DEFAULT_MODEL, ModelInfo, checksum
+from dedup.records import Summary
+from dedup.scoring.settings import NO_RERANKER
+from dedup.store import Store
+from dedup.store.cache import Cache
+from dedup.store.metadata import Metadata
+from dedup.text.digests import digest
+
+if TYPE_CHECKING:
+    from dedup.models.base import Model
+    from dedup.models.transformer import Reranker
+
+STAGES = "load", "read", "clean", "encode", "match", "publish"
+
+
+class Models:
+    """The model and the reranker. While their files are unchanged, the store has their `info`."""
+
+    def __init__(self, config: Config, previous: Metadata) -> None:
+        _check_settings(config)
+        self._config, self._name = config, config.match.model or DEFAULT_MODEL
+        self._checksum = digest(
+            checksum(self._name),
+            self._name != DEFAULT_MODEL and checksum(DEFAULT_MODEL),  # a transformer's classifier
+            config.match.reranker and checksum(config.match.reranker),
+            config.device,
+            config.match.shortcuts,
+        )
+        known = previous.model_info or {}
+        is_known = known.get("checksum") == self._checksum
+        self.info = ModelInfo(**known["info"]) if is_known else self._load_info()
+
+    @cached_property
+    def ranker(self) -> "Model":
+        from dedup.models.bundle import load_ranker
+
+        return load_ranker(self._name, self._config.device)
+
+    @cached_property
+    def reranker(self) -> "Reranker | None":
+        from dedup.models.bundle import load_reranker
+
+        name = self._config.match.reranker
+        return load_reranker(name, self.ranker) if name else None
+
+    def to_metadata(self) -> dict[str, Any]:
+        """What the store remembers of them, for the runs that name no model or load none."""
+        since = self._config.match.rerank_since
+        reranker = {"name": self.info.reranker, "since": since and since.isoformat()}
+        return {
+            "model": self.info.name,
+            "reranker": reranker if self.info.reranker else None,
+            "model_info": {"checksum": self._checksum, "info": self.info.model_dump(mode="json")},
+        }
+
+    def _load_info(self) -> ModelInfo:
+        info = ModelInfo.of(self.ranker)
+        if not self.reranker:
+            return info
+        place = self.reranker.encoder.name  # a folder is remembered by its whole path
+        name = place if Path(place).is_absolute() else self._config.match.reranker
+        return info.model_copy(
+            update={"reranker": name, "reranker_fingerprint": self.reranker.fingerprint}
+        )
+
+
+def _check_settings(config: Config) -> None:
+    if config.match.rerank:
+        return
+    if name := config.match.reranker:
+        raise InputError(
+            f"match.rerank = false turns off the classifier, which the reranker {name} feeds. "
+            f"Remove that line, or give --reranker {NO_RERANKER}."
+        )
+    if config.learn.auto:
+        raise InputError(
+            "match.rerank = false turns off the classifier, which learn.auto refits. "
+            "Remove one of the two."
+        )
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self._started = self._last = time.perf_counter()
+        self.laps = dict.fromkeys(STAGES, 0.0)
+
+    def lap(self, stage: str) -> float:
+        """Note that the stage has ended, and return the seconds so far."""
+        began, self._last = self._last, time.perf_counter()
+        self.laps[stage] = round(self.laps.get(stage, 0) + self._last - began, 2)
+        return round(self._last - self._started, 1)
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config  # with the store's model and reranker, where it named none
+    store: Store
+    cache: Cache
+    executor: Executor
+    models: Models
+    log: RunLog
+    watch: Stopwatch
+    summary: Summary = field(default_factory=Summary)  # each stage adds what it did

@@ -1,0 +1,41 @@
+"""The stages that need the models, in order. Importing this imports torch."""
+
+from dedup.job.context import Job
+from dedup.job.displace import Displacement
+from dedup.job.encode import delete_unused, encode
+from dedup.job.match import match
+from dedup.job.plan import Plan, discard_outdated
+from dedup.job.rerank import Reader
+from dedup.scoring.stored import StoredForum, load_index
+from dedup.store import metadata, questions
+
+
+def score(job: Job, plan: Plan) -> None:
+    """Bring every question's pairs up to date, as far as the reranker's budget allows."""
+    store, model = job.store, job.models.ranker
+    job.summary.device, job.summary.arithmetic = model.device.type, model.arithmetic
+    reranker = job.models.reranker
+    job.watch.lap("load")
+
+    discard_outdated(job, plan)
+    index = load_index(store, job.cache, save=True)
+    encode(job, index)
+    job.watch.lap("encode")
+
+    forum = StoredForum(store, job.cache, job.config, model, index, is_writer=True)
+    changes = Displacement(job, forum)
+    changes.by_tower()
+    reader = Reader(job, forum, reranker, changes) if reranker else None
+    matcher = forum.matcher(reader.read() if reader else None)
+    changes.by_reranker(matcher)
+    changes.settle()
+    delete_unused(store, index)
+
+    matcher.build_indexes(changes.waiting)
+    forum.save_indexes()
+    match(job, matcher, changes.waiting)
+    is_scored = not (reader and reader.count_left())
+    with store.writing() as db:
+        questions.skip_wordless(db)
+        metadata.save(db, is_scored=is_scored)
+    job.watch.lap("match")
