@@ -133,7 +133,6 @@ def _anchored(url: str) -> str:
 
 def _survey(source: Source, config: SourceConfig, series: str | None) -> Survey:
     """Read the source as a run would, which proves that the config works."""
-    source.check_visibility(is_first_run=True)
     texts = []
     total = 0
     for total, question in enumerate(source.questions(), 1):

@@ -110,7 +110,6 @@ def scan(
     if store.exists():
         with store.reading() as db:
             stored = questions.count(db)
-    source.check_visibility(is_first_run=not stored)
     with closing(SpillFile()) as spill:
         changes = Changes(spill, stored, warnings=store.warnings())
         _Scanner(store, changes, author_key, everything).read(source, cache, config)

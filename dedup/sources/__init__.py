@@ -39,11 +39,10 @@ def name_replies(source: Source, config: SourceConfig) -> None:
         if not os.path.exists(path):  # noqa: PTH110 (it never raises)
             raise InputError(f"There is no file of replies at {path}. Check the path.")
         source.named_replies = ReplyFile(InputFile(path), config, source.warnings).replies
-        return
-    if config.public_replies:
+    if config.public_replies and not config.replies:
         raise InputError(
-            "source.public_replies picks the rows of a file of replies, and source.replies names "
-            "none. Remove it."
+            "source.public_replies picks the rows of a file or a table of replies, and "
+            "source.replies names none. Remove it."
         )
 
 

@@ -8,22 +8,22 @@ import re
 import sqlite3
 import tarfile
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NoReturn
 
 import sqlalchemy as sa
 
-from dedup.config import SourceConfig, is_database
+from dedup.config import ColumnNames, SourceConfig, is_database
 from dedup.errors import DedupError, InputError
 from dedup.io.streams import InputFile, plain_name
 from dedup.sources.base import located
-from dedup.sources.connection import ForumDatabase, TableSpec
+from dedup.sources.connection import Among, ForumDatabase, NamedBy, TableSpec
 from dedup.sources.recognise import NoForumError, recognise
 from dedup.sources.rows import as_text, find_columns
-from dedup.sources.sql import BACKUP, TableSource, main_table
+from dedup.sources.sql import BACKUP, Selection, TableSource, main_table
 from dedup.sources.sqldump import DEFAULT_SCHEMA, TOOL_MESSAGE, DumpedTable, SqlDump, cut_short
 
 HEAD = 4096  # bytes that say what a file is
@@ -49,7 +49,7 @@ def open_backup(address: str, prefix: str | None) -> "BackupSource | None":
     if is_database(address) or not (path := Path(address).expanduser()).exists():
         return None
     file = InputFile(path)
-    return BackupSource(file, SourceConfig(prefix=prefix)) if is_backup(file) else None
+    return BackupSource(file, SourceConfig(prefix=prefix, replies="")) if is_backup(file) else None
 
 
 def _head(file: InputFile) -> bytes:
@@ -108,7 +108,11 @@ def _dump_in(archive: tarfile.TarFile, path: Path) -> Any:
 class ScratchDatabase(ForumDatabase):
     """One database of a dump. A table's rows are copied in when they are first needed."""
 
-    def __init__(self, dump: SqlDump, tables: Mapping[str, DumpedTable]) -> None:
+    if_table_is_missing = "Dump the whole database, and check source.preset and source.prefix."
+
+    def __init__(
+        self, dump: SqlDump, tables: Mapping[str, DumpedTable], with_replies: bool
+    ) -> None:
         # SQLite keeps a database without a name in a file that only its owner can read, and
         # unlinks that at once: not even a kill leaves it behind.
         connect = partial(sqlite3.connect, "", check_same_thread=False)
@@ -116,7 +120,7 @@ class ScratchDatabase(ForumDatabase):
         super().__init__(engine.connect(), dump.name)
         weakref.finalize(self, self.connection.close)
         self.connection.exec_driver_sql("PRAGMA journal_mode = OFF")
-        self._dump, self._dumped = dump, tables
+        self._dump, self._dumped, self._with_replies = dump, tables, with_replies
         self._loaded: set[str] = set()
 
     def table_names(self) -> list[str]:
@@ -124,26 +128,41 @@ class ScratchDatabase(ForumDatabase):
 
     def column_names(self, name: str) -> list[str]:
         if name not in self._dumped:
-            raise self._no_table(name, "Check source.table.")
+            raise self._no_table(name, "Check its name in the config.")
         return list(self._dump.columns(self._dumped[name]))
 
     def for_engine(self, prefix: str, specs: Mapping[str, TableSpec]) -> ForumDatabase:
+        def order(name: str) -> tuple[bool, int]:
+            """The dump's own, but with posts after the topics that say which are needed."""
+            is_late = any(isinstance(rows, NamedBy) for rows in self._filters(specs[name]))
+            return is_late, self._dumped[prefix + name].start
+
         needed = [name for name in specs if prefix + name in self._dumped.keys() - self._loaded]
-        # In the dump's order, but posts after the topics that say which of them are questions.
-        needed.sort(key=lambda name: (bool(specs[name].joins), self._dumped[prefix + name].start))
         with closing(self._dump):
-            for name in needed:
-                self._load(prefix, name, specs[name])
+            for name in sorted(needed, key=order):
+                self._load_spec(prefix, name, specs[name])
         return super().for_engine(prefix, specs)
 
-    def _load(self, prefix: str, name: str, spec: TableSpec) -> None:
-        table = self._dumped[prefix + name]
+    def _filters(self, spec: TableSpec) -> list[Among | NamedBy]:
+        return [*spec.rows, *(() if self._with_replies else spec.question_rows)]
+
+    def _load_spec(self, prefix: str, name: str, spec: TableSpec) -> None:
+        only = {}
+        for rows in self._filters(spec):
+            values = (
+                rows.values
+                if isinstance(rows, Among)
+                else self._keys(prefix + rows.table, rows.key)
+            )
+            only[rows.column] = {value.encode() for value in values}
+        self.load(prefix + name, spec.columns, only)
+
+    def load(self, name: str, wanted: Sequence[str], only: Mapping[str, set[bytes]]) -> None:
+        if name in self._loaded:
+            return
+        table = self._dumped[name]
         types = self._dump.columns(table)
-        columns = [column for column in spec.columns if column in types]
-        only = {column: {value.encode() for value in values} for column, values in spec.only}
-        if spec.joins:
-            column, other, key = spec.joins
-            only[column] = self._values(prefix + other, key)
+        columns = [column for column in wanted if column in types]
         quote = self.connection.dialect.identifier_preparer.quote_identifier
         collation = "NOCASE" if self._dump.ignores_case else "BINARY"
         listed = ", ".join(f"{quote(name)} {types[name]} COLLATE {collation}" for name in columns)
@@ -154,23 +173,21 @@ class ScratchDatabase(ForumDatabase):
             return  # the preset will name the column that is missing
         insert = f"INSERT INTO {quote(table.name)} VALUES ({', '.join('?' * len(columns))})"
         driver.executemany(insert, self._dump.rows(table, columns, only))
+        key = [columns[0], *(column for column in columns[1:2] if types[column] == "INTEGER")]
         index = quote(f"{table.name} by key")
-        driver.execute(f"CREATE INDEX {index} ON {quote(table.name)} ({quote(columns[0])})")
+        driver.execute(f"CREATE INDEX {index} ON {quote(name)} ({', '.join(map(quote, key))})")
         driver.commit()
 
-    def _values(self, table: str, column: str) -> set[bytes]:
+    def _keys(self, table: str, column: str) -> Iterable[str]:
         if table not in self._loaded or column not in self.column_names(table):
-            return set()
-        query = sa.select(sa.table(table, sa.column(column)))
-        return {as_text(value).encode() for value in self.connection.scalars(query)}
+            return ()
+        return map(as_text, self.connection.scalars(sa.select(sa.table(table, sa.column(column)))))
 
 
 class BackupSource(TableSource):
     def __init__(self, file: InputFile, config: SourceConfig) -> None:
         if config.query:
-            raise InputError(
-                "source.query needs a database. For a backup, set source.preset or source.table."
-            )
+            raise _needs_database("source.query")
         dump = SqlDump(str(file.path), partial(_open_sql, file), config.encoding)
         with _explaining_scratch():
             self._scratch, self.recognised = _find_forum(dump, config)
@@ -182,20 +199,34 @@ class BackupSource(TableSource):
 
     @contextmanager
     def _open(self) -> Iterator[ForumDatabase]:
+        assert self._preset
         with _explaining_scratch():
-            if self._preset:
-                yield self._scratch.for_engine(self._prefix, self._preset.tables)
-            else:
-                yield self._scratch.for_engine("", {self.config.table: self._plain_spec()})
+            yield self._scratch.for_engine(self._prefix, self._preset.tables)
 
-    def _column_names(self) -> list[str]:
-        return self._scratch.column_names(self.config.table)
+    def _column_names(self, table: str) -> list[str]:
+        return self._scratch.column_names(table)
 
-    def _plain_spec(self) -> TableSpec:
-        names, where = self._column_names(), (self.config.where or "").lower()
-        place = f"The table {self._part}"
-        mapped = find_columns(names, self.config.columns, place, self.warnings).values()
-        return TableSpec(others=[name for name in names if name in mapped or name.lower() in where])
+    @contextmanager
+    def _read_table(
+        self, table: str, columns: ColumnNames, where: str | None = None, also: Sequence[str] = ()
+    ) -> Iterator[Selection]:
+        names = self._column_names(table)
+        found = find_columns(names, columns, f"The table {table}", self.warnings)
+        wanted = [*found.values(), *also]
+        kept = [name for name in names if name in wanted or name.lower() in (where or "").lower()]
+        query = sa.select(*map(sa.column, wanted)).select_from(sa.table(table))
+        query = query.where(sa.literal_column(f"({where or 1}\n)"))
+        with _explaining_scratch():
+            self._scratch.load(table, kept, {})
+            places = {field: at for at, field in enumerate(found)}
+            yield Selection(places, self._scratch.each(query))
+
+    def _select(self, query: str, setting: str, columns: ColumnNames) -> NoReturn:
+        raise _needs_database(setting)
+
+
+def _needs_database(setting: str) -> InputError:
+    return InputError(f"A SELECT in {setting} needs a live database. For a backup, name a table.")
 
 
 def _find_forum(dump: SqlDump, config: SourceConfig) -> tuple[ScratchDatabase, dict[str, Any]]:
@@ -205,7 +236,7 @@ def _find_forum(dump: SqlDump, config: SourceConfig) -> tuple[ScratchDatabase, d
     for namespace, tables in dump.tables.items():
         if is_named and main_table(config) not in tables:
             continue
-        scratch = ScratchDatabase(dump, tables)
+        scratch = ScratchDatabase(dump, tables, with_replies=config.replies is None)
         try:
             found[namespace] = scratch, {} if is_named else recognise(scratch, config.prefix)
         except NoForumError as error:

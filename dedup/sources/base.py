@@ -59,8 +59,9 @@ class Source(ABC):
         """Whether this may be the forum that a store last knew by another identity."""
         return False
 
-    def check_visibility(self, *, is_first_run: bool) -> None:  # noqa: B027
-        """Refuse or warn, before anything is read, if private rows may be taken for public."""
+    def category_names(self) -> set[str] | None:
+        """All the forum's categories, even empty and private ones, or None if it has no list."""
+        return None
 
     def duplicates(self) -> set[Link] | None:
         """The duplicates that the forum has recorded, or None if it keeps no such record."""

@@ -1,13 +1,13 @@
 """A connection to the forum's database on which nothing can be written."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from operator import methodcaller
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from dedup.errors import InputError
+from dedup.errors import DedupError, InputError
 from dedup.io.database import AnyRow, AnySelect, Database
 from dedup.sources.rows import as_text
 
@@ -21,23 +21,43 @@ READ_ONLY = {
 }
 LOCK_WAIT_SECONDS = 30
 ROWS_AT_ONCE = 1000
+# What a server says when a right is lacking, or a column: PostgreSQL's code, then MySQL's.
+DENIED, NO_COLUMN = {"42501", 1142, 1143}, {"42703", 1054}
+
+
+class Among(NamedTuple):
+    """The rows in which a column has one of these values."""
+
+    column: str
+    values: Sequence[str]
+
+
+class NamedBy(NamedTuple):
+    """The rows in which a column has a value that another table's column has."""
+
+    column: str
+    table: str
+    key: str
 
 
 class TableSpec(NamedTuple):
-    """What is read of a table. Of a backup, nothing else is kept."""
+    """What is read of one of an engine's tables. Of a backup, nothing else is kept."""
 
-    required: str = ""  # columns, parted by spaces; the first is the key that it is joined by
-    optional: str = ""  # those that some versions lack
-    only: Sequence[tuple[str, Sequence[str]]] = ()  # a column, and the values of the needed rows
-    joins: tuple[str, str, str] | None = None  # a column, and the table and column that name those
-    others: Sequence[str] = ()  # columns whose names may hold spaces
+    required: str  # columns, separated by spaces; the first is the key that it is joined by
+    optional: str = ""  # columns that some versions lack, or that only replies need
+    rows: Sequence[Among | NamedBy] = ()  # which rows are needed
+    question_rows: Sequence[Among | NamedBy] = ()  # which of those, if no replies are read
 
     @property
     def columns(self) -> list[str]:
-        return [*self.required.split(), *self.optional.split(), *self.others]
+        return [*self.required.split(), *self.optional.split()]
 
 
 class ForumDatabase:
+    """The tables of a forum, live or copied from a backup, and the ways to query them."""
+
+    if_table_is_missing = "Check source.preset and source.prefix."
+
     def __init__(
         self,
         connection: sa.Connection,
@@ -48,10 +68,13 @@ class ForumDatabase:
         self.connection, self.name = connection, name
         self._prefix, self._specs = prefix, specs or {}
         self.closed_by: str | None = None  # a setting that keeps guests out of the whole site
+        self.warnings: list[str] = []
 
     def for_engine(self, prefix: str, specs: Mapping[str, TableSpec]) -> "ForumDatabase":
         """The same database, in which an engine's tables go by their names without the prefix."""
-        return ForumDatabase(self.connection, self.name, prefix, specs)
+        forum = ForumDatabase(self.connection, self.name, prefix, specs)
+        forum.if_table_is_missing = self.if_table_is_missing
+        return forum
 
     def table_names(self) -> list[str]:
         inspector = sa.inspect(self.connection)
@@ -59,49 +82,57 @@ class ForumDatabase:
         return sorted(name for name in names if not name.startswith("dedup_"))
 
     def column_names(self, name: str) -> list[str]:
+        return list(self.column_types(name))
+
+    def column_types(self, name: str) -> dict[str, object]:
+        """The columns of any table or view, whose name may start with its schema's."""
         schema, _, bare = name.rpartition(".")
         try:
             columns = sa.inspect(self.connection).get_columns(bare, schema or None)
         except sa.exc.NoSuchTableError:
-            raise self._no_table(name, "Set source.table, or run `dedup init URL`.") from None
-        return [column["name"] for column in columns]
-
-    def plain_table(self, name: str) -> sa.TableClause:
-        """Any table or view."""
-        schema, _, bare = name.rpartition(".")
-        return sa.table(bare, *map(sa.column, self.column_names(name)), schema=schema or None)
+            raise self._no_table(name, "Check its name in the config.") from None
+        return {column["name"]: column["type"] for column in columns}
 
     def has(self, name: str) -> bool:
-        # Not table_names(): MySQL leaves out the tables that we may not read, and one of those may
-        # say what is private. This raises instead.
-        return sa.inspect(self.connection).has_table(self._prefix + name)
+        # table_names() will not do: MySQL leaves out the tables that we may not read, and one of
+        # those may say what is private. This raises an error instead.
+        with self._asking_for_grant(name):
+            return sa.inspect(self.connection).has_table(self._prefix + name)
 
-    def table(self, name: str) -> sa.TableClause:
-        """An engine's table, which must be readable in full, with the columns in its spec."""
+    def table(self, name: str, also_required: str = "") -> sa.TableClause:
+        """One of the engine's tables, with those columns of its spec that this version has."""
         spec, full_name = self._specs[name], self._prefix + name
         if not self.has(name):
-            raise self._no_table(full_name, "Check source.preset and source.prefix.")
+            raise self._no_table(full_name, self.if_table_is_missing)
         probe = sa.select(sa.text("*")).select_from(sa.table(full_name)).limit(0)
-        with self.connection.execute(probe) as nothing:
+        with self._asking_for_grant(name), self.connection.execute(probe) as nothing:
             present = list(nothing.keys())
-        if missing := [column for column in spec.required.split() if column not in present]:
+        required = f"{spec.required} {also_required}".split()
+        if missing := [column for column in required if column not in present]:
             raise InputError(
                 f"The table {full_name} in {self.name} has no column {missing[0]}. "
-                "Check source.preset, or read this version of the engine with source.query."
+                "Check source.preset, or read this version of the engine with a SELECT."
             )
         return sa.table(full_name, *(sa.column(name) for name in spec.columns if name in present))
 
-    def optional_rows(self, name: str, columns: str, /, **equal: object) -> list[AnyRow] | None:
-        """Some of an engine's table, or None if it is absent or not ours to read.
+    def offers(self, name: str) -> bool:
+        """Whether one of the engine's tables is there, and we may read its required columns."""
+        table = sa.table(self._prefix + name, *map(sa.column, self._specs[name].required.split()))
+        with self._unless_unavailable():
+            if sa.inspect(self.connection).has_table(table.name):
+                return not self.rows(sa.select(table).limit(0))
+        return False
 
-        For tables that hide no question. Some hold secrets, so operators may well withhold them.
+    def optional_rows(self, name: str, columns: str, /, **equal: object) -> list[AnyRow] | None:
+        """The distinct rows of an engine's table, or None if it is absent or not ours to read.
+
+        This is for tables that hide no post. Some hold secrets, so operators may withhold them.
         """
+        if not self.offers(name):
+            return None
         table = sa.table(self._prefix + name, *map(sa.column, self._specs[name].columns))
         query = sa.select(*(table.c[column] for column in columns.split())).filter_by(**equal)
-        with self._unless_denied():
-            if self.has(name):
-                return self.rows(query)
-        return None
+        return self.rows(query.distinct())
 
     def settings(self, name: str, column: str, /, **equal: object) -> list[str] | None:
         """One column of the optional rows, as text."""
@@ -109,22 +140,51 @@ class ForumDatabase:
         return None if rows is None else [as_text(value) for (value,) in rows]
 
     def may_read(self, column: sa.ColumnElement[Any]) -> bool:
-        """PostgreSQL lists the columns that it withholds, too."""
-        with self._unless_denied():
+        """Whether we may read a column. PostgreSQL also lists the columns that it withholds."""
+        with self._unless_unavailable():
             return not self.rows(sa.select(column).limit(0))
         return False
 
     @contextmanager
-    def _unless_denied(self) -> Iterator[None]:
+    def _unless_unavailable(self) -> Iterator[None]:
         try:
             with self.connection.begin_nested():
                 yield
         except sa.exc.DBAPIError as error:
-            if not _is_denied(error):
+            if not _has_code(error, DENIED | NO_COLUMN) and "no such column" not in str(error.orig):
                 raise
+
+    @contextmanager
+    def _asking_for_grant(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            if not _has_code(error, DENIED):
+                raise
+            self.connection.rollback()  # PostgreSQL answers nothing more until then
+            quote = self.connection.dialect.identifier_preparer.quote
+            user, table = (
+                self.connection.scalar(sa.text("SELECT CURRENT_USER")),
+                self._prefix + name,
+            )
+            if self.connection.dialect.name == "postgresql":
+                grant = f"{quote(table)} TO {quote(user)}"
+            else:
+                account = "'@'".join(user.rsplit("@", 1))
+                database = quote(self.connection.engine.url.database or "")
+                grant = f"{database}.{quote(table)} TO '{account}'"
+            raise DedupError(
+                f"Permission is denied for the table {table} in {self.name}. "
+                f"As the database's owner, run: GRANT SELECT ON {grant};"
+            ) from None
 
     def rows(self, query: AnySelect) -> list[AnyRow]:
         return list(self.connection.execute(query))
+
+    def each(self, query: AnySelect) -> Iterator[AnyRow]:
+        """The query's rows, without holding them all. It is sent when the first is asked for."""
+        with self.stream(query) as result:
+            yield from result
 
     def stream(self, query: AnySelect | str) -> sa.CursorResult[*tuple[Any, ...]]:
         options: dict[str, Any] = {"stream_results": True, "max_row_buffer": ROWS_AT_ONCE}
@@ -154,10 +214,10 @@ def read_only(database: Database) -> Iterator[ForumDatabase]:
         yield ForumDatabase(connection, str(database))
 
 
-def _is_denied(error: sa.exc.DBAPIError) -> bool:
-    """By PostgreSQL's code or MySQL's, as a server words its messages in its own language."""
+def _has_code(error: sa.exc.DBAPIError, codes: Set[object]) -> bool:
+    """A code is the same in whatever language the server words its messages."""
     cause: Any = error.orig
-    return getattr(cause, "sqlstate", None) == "42501" or cause.args[:1] in ((1142,), (1143,))
+    return not codes.isdisjoint([getattr(cause, "sqlstate", None), *cause.args[:1]])
 
 
 def _allow_any_bytes(connection: sa.Connection) -> None:

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 LookUp = Callable[[str, Set[str]], Mapping[str, str]]
 
 _PARAMETER = r"\?(?:[^&;]*[&;])*?"  # up to any one parameter of the query
-_NUMBER = r"\d{1,18}(?!\w)"
+_NUMBER = r"[0-9]{1,18}(?!\w)"
 # Each engine's forms of link, as patterns that are searched for in the path and query, in order.
 # A group named `topic` holds the topic's id. A `post` or a `slug` must be looked up.
 FORMS = {
@@ -43,8 +43,10 @@ FORMS = {
     "bbpress": (
         rf"/(?:index\.php)?{_PARAMETER}p=(?P<post>{_NUMBER})",
         rf"/(?:index\.php)?{_PARAMETER}topic=(?P<slug>[^&]+)",
-        r"(?:/index\.php)?(?:/[^/?]+)?/topic/(?P<slug>[^/?]+)",
-        rf"(?:/index\.php)?(?:/[^/?]+)?/reply/(?P<post>{_NUMBER})",
+        r"(?:/index\.php)?/topic/(?P<slug>[^/?]+)",
+        r"(?:/index\.php)?/[^/?]+/topic/(?P<slug>[^/?]+)",  # below a root such as /forums
+        rf"(?:/index\.php)?/reply/(?P<post>{_NUMBER})",
+        rf"(?:/index\.php)?/[^/?]+/reply/(?P<post>{_NUMBER})",
     ),
     "question2answer": (
         rf"/(?:index\.php)?{_PARAMETER}qa=(?P<topic>{_NUMBER})",
@@ -178,7 +180,7 @@ def _parse(link: str) -> _Address | None:
         host = (parts.hostname or "").removeprefix("www.")
     except ValueError:
         return None
-    if parts.scheme not in ("", "http", "https"):
-        return None
     path = "/" + UP_OR_HERE.sub("", parts.path).removeprefix("/")
-    return _Address(host, unquote(path), unquote(parts.query))
+    address = _Address(host, unquote(path), unquote(parts.query))
+    is_web_page = parts.scheme in ("", "http", "https") and "".join(address).isprintable()
+    return address if is_web_page else None

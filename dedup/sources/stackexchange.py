@@ -3,26 +3,36 @@
 import lzma
 import os
 import re
-from collections.abc import Iterator
+from array import array
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterable, Iterator, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from xml.parsers import expat
+
+import numpy as np
 
 from dedup.config import SourceConfig
 from dedup.errors import InputError
 from dedup.io.streams import POST_LIMIT, InputFile, check_expansion, plain_name, too_long
 from dedup.records import Link
-from dedup.sources.base import Questions, Source, located
+from dedup.sources.base import Questions, Replies, Source, located
+from dedup.sources.links import TopicLinks
+from dedup.sources.replies import to_replies
 from dedup.sources.row_filter import RowHashFilter
 from dedup.sources.rows import PlacedRows, to_questions
 
 if TYPE_CHECKING:
     import py7zr
 
-QUESTION_TYPE, DUPLICATE_TYPE = "1", "3"
-INVENTED_QUESTION = "1000000001"  # recent dumps plant it
+QUESTION_TYPE, ANSWER_TYPE = "1", "2"
+DUPLICATE_TYPE = "3"
+INVENTED_POSTS = ("1000000001", "1000000010")  # recent dumps plant them
+POST_ID = re.compile(r"[0-9]{1,18}")
 NESTING_LIMIT = 32  # a dump has two levels
 CHUNK = 2**20
 SITE = re.compile(r"[a-z0-9.-]+\.(?:com|net)\b")
@@ -77,9 +87,45 @@ def _duplicate_links(links: _Member) -> set[Link]:
     return {Link.between(one, other) for one, other in pairs if one and other and one != other}
 
 
+def _is_shown(post: dict[str, str]) -> bool:
+    return post.get("Id") not in INVENTED_POSTS and "DeletionDate" not in post
+
+
+class _Outline:
+    """How the posts belong together, in arrays, since Stack Overflow has 60 million of them."""
+
+    def __init__(self) -> None:
+        self.hidden: set[str] = set()  # the ids of the posts that are not shown
+        self._accepted, self._answers, self._parents = array("q"), array("q"), array("q")
+
+    def note(self, post: dict[str, str]) -> None:
+        own, parent = post.get("Id", ""), post.get("ParentId", "")
+        if not _is_shown(post):
+            self.hidden.add(own)
+        elif POST_ID.fullmatch(accepted := post.get("AcceptedAnswerId", "")):
+            self._accepted.append(int(accepted))
+        elif POST_ID.fullmatch(parent) and POST_ID.fullmatch(own):
+            self._answers.append(int(own))
+            self._parents.append(int(parent))
+
+    @cached_property
+    def _sorted_accepted(self) -> "array[int]":
+        return array("q", np.sort(self._accepted).tobytes())
+
+    def is_accepted(self, answer_id: str) -> bool:
+        number = int(answer_id) if POST_ID.fullmatch(answer_id) else -1
+        at = bisect_left(self._sorted_accepted, number)
+        return number in self._sorted_accepted[at : at + 1]
+
+    def questions_of(self, answer_ids: Set[str]) -> dict[str, str]:
+        places = np.flatnonzero(np.isin(self._answers, list(map(int, answer_ids))))
+        return {str(self._answers[at]): str(self._parents[at]) for at in places}
+
+
 class StackExchangeDump(Source):
     def __init__(self, path: Path, config: SourceConfig) -> None:
         self._config = config
+        self._outline: _Outline | None = None  # once Posts.xml has been read to its end
         if path.is_dir() and "posts.xml" not in _members(path):
             archives = list(path.glob("*-Posts.7z"))
             path = archives[0] if len(archives) == 1 else path
@@ -108,15 +154,25 @@ class StackExchangeDump(Source):
     def questions(self, row_filter: RowHashFilter | None = None) -> Questions:
         return to_questions(self._question_rows, self._config, row_filter)
 
+    def _own_replies(self, row_filter: RowHashFilter | None, /) -> Replies:
+        return to_replies(self._answer_rows, self._config, row_filter)
+
+    def topic_links(self, question_urls: Iterable[tuple[str, str]]) -> TopicLinks:
+        def look_up(_kind: str, answer_ids: Set[str]) -> dict[str, str]:
+            return self._whole_outline().questions_of(answer_ids)
+
+        return TopicLinks(question_urls, "stackexchange", look_up=look_up)
+
     def duplicates(self) -> set[Link] | None:
         return _duplicate_links(self._links) if self._links else None
 
     def _question_rows(self) -> PlacedRows:
         named = SITE.match(self._home.name)
         site = f"https://{named[0]}" if named and not self._config.site_url else ""
+        outline = _Outline()
         for place, row in self._posts.rows(root="posts"):
-            visible = row.get("Id") != INVENTED_QUESTION and "DeletionDate" not in row
-            if row.get("PostTypeId") == QUESTION_TYPE and visible:
+            outline.note(row)
+            if row.get("PostTypeId") == QUESTION_TYPE and _is_shown(row):
                 fields = {
                     "id": row.get("Id"),
                     "title": row.get("Title"),
@@ -129,6 +185,30 @@ class StackExchangeDump(Source):
                     "answered": row.get("AcceptedAnswerId") or row.get("AnswerCount"),
                     "author": row.get("OwnerUserId"),
                     "closed": "ClosedDate" in row,
+                }
+                yield place, fields
+        self._outline = outline
+
+    def _whole_outline(self) -> _Outline:
+        if not self._outline:
+            deque(self._question_rows(), maxlen=0)
+        assert self._outline
+        return self._outline
+
+    def _answer_rows(self) -> PlacedRows:
+        # After a merge, an answer can come before its question.
+        outline = self._whole_outline()
+        for place, row in self._posts.rows(root="posts"):
+            is_answer = row.get("PostTypeId") == ANSWER_TYPE and _is_shown(row)
+            if is_answer and (question := row.get("ParentId")) and question not in outline.hidden:
+                fields = {
+                    "id": row.get("Id"),
+                    "question_id": question,
+                    "body": row.get("Body"),
+                    "markup": "html",
+                    "created_at": row.get("CreationDate"),
+                    "author": row.get("OwnerUserId"),
+                    "accepted": outline.is_accepted(row.get("Id", "")),
                 }
                 yield place, fields
 

@@ -1,7 +1,7 @@
 """Small forums in each engine's own tables. Whatever is not public has SECRET in its text."""
 
 import json
-from datetime import UTC
+from datetime import UTC, datetime
 from xml.sax.saxutils import escape
 
 import sqlalchemy as sa
@@ -10,6 +10,10 @@ from tests.support import Site, example
 
 PUBLIC = {number: example(number) for number in (1, 7, 15)}
 BODIES = {1: "How do I patch the tube?", 7: "Is aluminium as good?", 15: "How to patch the tube?"}
+# User 43 wrote both. Where the engine has accepted answers, the second is one.
+REPLIES = {501: (1, "Use a patch kit."), 502: (15, "Glue it first.")}
+HOST = "bikes.example"  # which most engines keep in their database
+REPLIED_AT = datetime(2025, 4, 1, 12, 30)
 SECRET = "SECRET how do I fix a flat tire?"
 
 
@@ -18,8 +22,10 @@ def create(site: Site, name, columns, *rows):
     site.sql(f"CREATE TABLE {site.engine.dialect.identifier_preparer.quote(name)} ({columns})")
     table = sa.Table(name, sa.MetaData(), autoload_with=site.engine)
     with site.engine.connect() as db:
+        db.exec_driver_sql("BEGIN")  # or each row would be a commit
         for row in rows:
             db.execute(table.insert().values(row))
+        db.exec_driver_sql("COMMIT")
 
 
 def threads(*faults, seventh):
@@ -34,6 +40,22 @@ def threads(*faults, seventh):
         yield number, SECRET, SECRET, PUBLIC[15]["created_at"], topic, post
 
 
+def replies(*faults, private_topics):
+    """The id, topic, text, date and changes of the public replies, then of the secret ones.
+
+    There is a secret one for each way of hiding a reply, and in each topic that is not public.
+    """
+    for number, (topic, body) in REPLIES.items():
+        yield number, topic, body, REPLIED_AT, {}
+    hidden = [(1, fault) for fault in faults] + [(topic, {}) for topic in private_topics]
+    for number, (topic, changes) in enumerate(hidden, 600):
+        yield number, topic, SECRET, REPLIED_AT, changes
+
+
+def secret_topics(rows):
+    return [row[0] for row in rows if row[0] not in PUBLIC]
+
+
 def discourse(site):
     gone = {"deleted_at": PUBLIC[15]["created_at"]}
     rows = list(
@@ -46,6 +68,8 @@ def discourse(site):
             ({"category_id": 3}, {}),
             ({"category_id": 4}, {}),
             ({"category_id": 99}, {}),
+            ({"category_id": 5}, {}),
+            ({"category_id": None}, {}),
             ({}, gone),
             ({}, {"hidden": True}),
             ({}, {"user_deleted": True}),
@@ -69,13 +93,23 @@ def discourse(site):
     create(
         site,
         "posts",
-        "topic_id int, post_number int DEFAULT 1, cooked text, deleted_at timestamp, "
+        "id int, topic_id int, post_number int DEFAULT 1, cooked text, deleted_at timestamp, "
+        "created_at timestamp, user_id int DEFAULT 43, "
         "hidden boolean DEFAULT false, user_deleted boolean DEFAULT false, post_type int DEFAULT 1",
         *(
-            {"topic_id": n, "cooked": f"{quote}<p>{body}</p>"} | post
+            {"id": n + 1000, "topic_id": n, "cooked": f"{quote}<p>{body}</p>"} | post
             for n, _, body, *_, post in rows
         ),
-        {"topic_id": 1, "post_number": 2, "cooked": SECRET},
+        *(
+            {"id": n, "topic_id": topic, "post_number": n, "cooked": body, "created_at": at} | post
+            for n, topic, body, at, post in replies(
+                gone,
+                {"hidden": True},
+                {"user_deleted": True},
+                *({"post_type": kind} for kind in (3, 4)),
+                private_topics=secret_topics(rows),
+            )
+        ),
     )
     create(
         site,
@@ -86,10 +120,21 @@ def discourse(site):
         {"id": 2, "name": "Repair", "parent_category_id": 1},
         {"id": 3, "name": "SECRET", "read_restricted": True},
         {"id": 4, "name": "SECRET child", "parent_category_id": 3},
+        {"id": 5, "name": "SECRET orphan", "parent_category_id": 99},
     )
     create(site, "shared_drafts", "topic_id int", {"topic_id": 101})
     create(
-        site, "discourse_solved_solved_topics", "id int, topic_id int", {"id": 1, "topic_id": 15}
+        site,
+        "discourse_solved_solved_topics",
+        "id int, topic_id int, answer_post_id int",
+        {"id": 1, "topic_id": 15, "answer_post_id": 502},
+    )
+    create(
+        site,
+        "topic_links",
+        "domain varchar(100), reflection boolean",
+        {"domain": HOST, "reflection": True},
+        {"domain": "other.example", "reflection": False},
     )
     move = {"old_topic_id": 7, "new_topic_id": 1}
     create(
@@ -133,11 +178,30 @@ def phpbb(site, prefix="phpbb_"):
     create(
         site,
         f"{prefix}posts",
-        "post_id int, post_text mediumtext, post_visibility int DEFAULT 1",
+        "post_id int, topic_id int, post_text mediumtext, post_visibility int DEFAULT 1, "
+        "post_time int, poster_id int DEFAULT 43",
         *(
-            {"post_id": n + 1000, "post_text": (old if n == 1 else new).format(body)} | post
+            {"post_id": n + 1000, "topic_id": n, "post_text": (old if n == 1 else new).format(body)}
+            | post
             for n, _, body, *_, post in rows
         ),
+        *(
+            {"post_id": n, "topic_id": topic, "post_text": new.format(body)}
+            | {"post_time": unix_time(at)}
+            | post
+            for n, topic, body, at, post in replies(
+                *({"post_visibility": state} for state in (0, 2, 3)),
+                private_topics=secret_topics(rows),
+            )
+        ),
+    )
+    create(
+        site,
+        f"{prefix}config",
+        "config_name varchar(255), config_value varchar(255)",
+        {"config_name": "server_name", "config_value": HOST},
+        {"config_name": "script_path", "config_value": "/board"},
+        {"config_name": "smtp_password", "config_value": "SECRET"},
     )
     create(
         site,
@@ -204,7 +268,8 @@ def flarum(site, prefix="fl_"):
         site,
         f"{prefix}discussions",
         "id int, title text, created_at datetime, first_post_id int, comment_count int DEFAULT 1, "
-        f"best_answer_post_id int, user_id int DEFAULT 42, is_locked bool DEFAULT 0, {visibility}",
+        "best_answer_post_id int DEFAULT 502, user_id int DEFAULT 42, "
+        f"is_locked bool DEFAULT 0, {visibility}",
         *(
             {"id": n, "title": title, "created_at": at, "first_post_id": n + 1000} | topic
             for n, title, _, at, topic, _ in rows
@@ -214,13 +279,24 @@ def flarum(site, prefix="fl_"):
     create(
         site,
         f"{prefix}posts",
-        f"id int, type varchar(99) DEFAULT 'comment', content mediumtext, {visibility}",
-        *({"id": n + 1000, "content": markup.format(body)} | post for n, _, body, *_, post in rows),
+        f"id int, type varchar(99) DEFAULT 'comment', content mediumtext, {visibility}, "
+        "discussion_id int, created_at datetime, user_id int DEFAULT 43",
+        *(
+            {"id": n + 1000, "discussion_id": n, "content": markup.format(body)} | post
+            for n, _, body, *_, post in rows
+        ),
+        *(
+            {"id": n, "discussion_id": topic, "content": markup.format(body), "created_at": at}
+            | post
+            for n, topic, body, at, post in replies(
+                *hidings, {"type": "discussionLocked"}, private_topics=secret_topics(rows)
+            )
+        ),
     )
     create(
         site,
         f"{prefix}tags",
-        "id int, name text, parent_id int, is_restricted bool DEFAULT 0",
+        "id int, name text, parent_id int, is_restricted bool DEFAULT 0, position int",
         {"id": 1, "name": "Bikes"},
         {"id": 2, "name": "Repair", "parent_id": 1},
         {"id": 3, "name": "SECRET", "is_restricted": 1},
@@ -246,14 +322,24 @@ def question2answer(site, prefix="qa_"):
         name, markup = formats.get(n, formats[1])
         post = {"postid": n, "title": title, "content": markup.format(body), "format": name}
         posts.append(post | {"created": at, "closedbyid": {7: 100, 101: 1}.get(n)} | changes)
+    posts[2]["selchildid"] = 502
+    faults = ({"type": kind} for kind in ("A_HIDDEN", "A_QUEUED", "C_HIDDEN", "C_QUEUED"))
+    on_hidden_answer = {"type": "C", "parentid": 600}
+    for n, topic, body, at, changes in replies(
+        *faults, on_hidden_answer, private_topics=(101, 102)
+    ):
+        reply = {"postid": n, "parentid": topic, "content": body, "created": at, "userid": 43}
+        posts.append(reply | {"type": "C" if n == 501 else "A"} | changes)
     create(
         site,
         f"{prefix}posts",
         "postid int, type varchar(9) DEFAULT 'Q', title text, content text, format varchar(20), "
         "created datetime, categoryid int DEFAULT 2, netvotes int DEFAULT 0, acount int DEFAULT 0, "
-        "selchildid int, closedbyid int, userid int DEFAULT 42",
+        "selchildid int, closedbyid int, userid int DEFAULT 42, parentid int",
         *posts,
     )
+    site_url = {"title": "site_url", "content": f"https://{HOST}/qa/"}
+    create(site, f"{prefix}options", "title varchar(40), content text", site_url)
     create(
         site,
         f"{prefix}categories",
@@ -288,9 +374,21 @@ def answer(site):
         "answer_count int DEFAULT 0, accepted_answer_id bigint DEFAULT 0",
         *(
             {"id": answer_id(n), "title": title, "created_at": at, "original_text": f"*{body}*"}
-            | {"parsed_text": f"<p><em>{body}</em></p>"}
+            | {"parsed_text": f"<p><em>{body}</em></p>", "accepted_answer_id": 502 * (n == 15)}
             | changes
             for n, title, body, at, changes, _ in rows
+        ),
+    )
+    create(
+        site,
+        "answer",
+        "id bigint PRIMARY KEY, created_at timestamp, question_id bigint, "
+        "user_id bigint DEFAULT 43, parsed_text text, status int DEFAULT 1",
+        *(
+            {"id": n, "question_id": answer_id(topic), "parsed_text": body, "created_at": at} | post
+            for n, topic, body, at, post in replies(
+                {"status": 10}, {"status": 11}, private_topics=(100, 101, 102)
+            )
         ),
     )
     create(
@@ -319,7 +417,8 @@ def answer(site):
         answer_closure(2, 7, f"See https://example.org/questions/{answer_id(1)}", reason=59),
         answer_closure(3, 15, f"https://example.org/questions/{answer_id(1)}"),  # reopened since
     )
-    create(site, "site_info", "id int, type varchar(64), content text")
+    general = {"type": "general", "content": json.dumps({"site_url": f"https://{HOST}"})}
+    create(site, "site_info", "id int, type varchar(64), content text", general)
     create(
         site,
         "user",
@@ -337,13 +436,14 @@ def answer_closure(number, question, message, reason=60):
 
 def bbpress(site, prefix="wp_"):
     statuses = ("spam", "trash", "pending", "private", "hidden", "orphan", "draft")
-    rows = threads(
+    faults = (
+        ({"post_parent": 0}, {}),  # 100 is in a hidden forum by its meta
         *(({"post_status": status}, {}) for status in statuses),
         *(({"post_type": kind}, {}) for kind in ("reply", "post", "revision")),
         ({"post_password": "hash"}, {}),
         *(({"post_parent": forum}, {}) for forum in (53, 54, 55, 56, 99)),
-        seventh={"post_author": 0, "post_status": "closed"},
     )
+    rows = list(threads(*faults, seventh={"post_author": 0, "post_status": "closed"}))
     forums = (
         {"ID": 51, "post_title": "Bikes", "post_parent": 0},
         {"ID": 52, "post_title": "Repair", "post_parent": 51},
@@ -359,15 +459,35 @@ def bbpress(site, prefix="wp_"):
         "post_date_gmt datetime NOT NULL DEFAULT '0000-00-00 00:00:00', post_content longtext, "
         "post_title text, post_status varchar(20) DEFAULT 'publish', "
         "post_password varchar(255) DEFAULT '', post_parent bigint(20) unsigned DEFAULT 52, "
-        "post_type varchar(20) DEFAULT 'topic', KEY post_parent (post_parent)",
+        "post_type varchar(20) DEFAULT 'topic', post_name varchar(200), KEY (post_parent)",
         *(
-            {"ID": n, "post_title": title, "post_date_gmt": at}
+            {"ID": n, "post_title": title, "post_date_gmt": at, "post_name": f"caf%c3%a9-{n}"}
             | {"post_content": f"<strong>{body}</strong>\r\n\r\n"}
             | changes
             for n, title, body, at, changes, _ in rows
         ),
         *(forum | {"post_type": "forum"} for forum in forums),
+        *(
+            {"ID": n, "post_type": "reply", "post_parent": topic, "post_content": body}
+            | {"post_date_gmt": at, "post_author": 43}
+            | post
+            for n, topic, body, at, post in replies(
+                {},  # 600 is private by its meta
+                *({"post_status": status} for status in statuses),
+                {"post_password": "hash"},
+                private_topics=secret_topics(rows),
+            )
+        ),
     )
+    create(
+        site,
+        f"{prefix}postmeta",
+        "post_id bigint, meta_key varchar(255), meta_value longtext",
+        {"post_id": 100, "meta_key": "_bbp_forum_id", "meta_value": "54"},
+        {"post_id": 600, "meta_key": "_bbp_reply_is_private", "meta_value": "1"},
+    )
+    home = {"option_name": "home", "option_value": f"https://{HOST}/blog"}
+    create(site, f"{prefix}options", "option_name varchar(191), option_value longtext", home)
 
 
 def mybb(site, prefix="mybb_"):
@@ -387,7 +507,9 @@ def mybb(site, prefix="mybb_"):
         "uid int unsigned DEFAULT 42, dateline int unsigned, firstpost int unsigned, "
         "closed varchar(30) DEFAULT '', visible tinyint(1) DEFAULT 1",
         *(
-            {"tid": n, "subject": title, "dateline": unix_time(at), "firstpost": n + 1000} | topic
+            {"tid": n, "subject": title, "dateline": unix_time(at)}
+            | {"firstpost": 0 if n == 15 else n + 1000}  # as an import may leave it
+            | topic
             for n, title, _, at, topic, _ in rows
         ),
     )
@@ -396,10 +518,16 @@ def mybb(site, prefix="mybb_"):
         site,
         f"{prefix}posts",
         "pid int unsigned PRIMARY KEY, message text, ipaddress varbinary(16), "
-        "visible tinyint(1) DEFAULT 1",
+        "visible tinyint(1) DEFAULT 1, tid int, dateline int DEFAULT 0, uid int DEFAULT 43",
         *(
-            {"pid": n + 1000, "message": markup.format(body)} | post
+            {"pid": n + 1000, "tid": n, "message": markup.format(body)} | post
             for n, _, body, *_, post in rows
+        ),
+        *(
+            {"pid": n, "tid": topic, "message": body, "dateline": unix_time(at)} | post
+            for n, topic, body, at, post in replies(
+                *({"visible": state} for state in (0, -1, -2)), private_topics=secret_topics(rows)
+            )
         ),
         {"pid": 2000, "message": SECRET, "ipaddress": b"\xc0'\\\x00"},
     )
@@ -431,7 +559,8 @@ def mybb(site, prefix="mybb_"):
         {"fid": 8, "canview": 0},
         {"fid": 9, "canonlyviewownthreads": 1},
     )
-    create(site, f"{prefix}settings", "name varchar(120), value text")
+    address = {"name": "bburl", "value": f"https://{HOST}"}
+    create(site, f"{prefix}settings", "name varchar(120), value text", address)
 
 
 def smf(site, prefix="smf_"):
@@ -459,12 +588,21 @@ def smf(site, prefix="smf_"):
         f"{prefix}messages",
         "id_msg int unsigned PRIMARY KEY, poster_time int unsigned, id_member mediumint unsigned, "
         "subject varchar(255), poster_email varchar(255) DEFAULT 'SECRET', body text, "
-        "icon varchar(16) DEFAULT 'xx', approved tinyint DEFAULT 1, likes smallint DEFAULT 0",
+        "icon varchar(16) DEFAULT 'xx', approved tinyint DEFAULT 1, likes smallint DEFAULT 0, "
+        "id_topic mediumint unsigned",
         *(
             {"id_msg": n + 1000, "subject": escape(title), "body": markup.format(body)}
-            | {"poster_time": unix_time(at), "id_member": 0 if n == 7 else 42}
+            | {"poster_time": unix_time(at), "id_member": 0 if n == 7 else 42, "id_topic": n}
             | post
             for n, title, body, at, _, post in rows
+        ),
+        *(
+            {"id_msg": n, "id_topic": topic, "body": body, "poster_time": unix_time(at)}
+            | {"id_member": 43}
+            | post
+            for n, topic, body, at, post in replies(
+                {"approved": 0}, private_topics=secret_topics(rows)
+            )
         ),
     )
     create(site, f"{prefix}categories", "id_cat tinyint, name text", {"id_cat": 1, "name": "Bikes"})
@@ -493,5 +631,6 @@ def smf(site, prefix="smf_"):
         f"{prefix}settings",
         "variable varchar(255), value text",
         *({"variable": name, "value": str(value)} for name, value in settings.items()),
+        {"variable": "smileys_url", "value": f"https://{HOST}/smf/Smileys"},
         {"variable": "smtp_password", "value": "SECRET"},
     )

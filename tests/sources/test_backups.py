@@ -75,7 +75,12 @@ def tar(**members):
 
 def everything(url, **config):
     source = open_source(SourceConfig(url=url, **config))
-    return sorted(source.questions()), source.duplicates(), source.warnings
+    return (
+        sorted(source.questions()),
+        source.duplicates(),
+        sorted(source.replies()),
+        source.warnings,
+    )
 
 
 def installed(new_database, engine, kind=None):
@@ -95,7 +100,7 @@ def test_a_dump_reads_as_its_database(new_database, engine, kind):
         site.sql("DELETE FROM meta WHERE id = 2")
     with read_only(Database(site.url)) as forum:
         live = everything(site.url, **recognise(forum))
-    assert len(live[0]) == 3
+    assert (len(live[0]), len(live[2])) == (3, 2)
     assert bool(live[1]) == (engine in ("discourse", "question2answer", "answer"))
     for flags in FORMS[kind]:
         assert everything(file_of(dump_tool(site, *flags), "backup")) == live, flags
@@ -152,7 +157,7 @@ def test_the_scratch_file_is_private_nameless_and_holds_only_what_is_needed(new_
     site = installed(new_database, "discourse")
     site.sql(
         "ALTER TABLE posts ADD raw text DEFAULT 'UNNEEDED'",
-        "UPDATE posts SET cooked = 'UNNEEDED' WHERE post_number > 1 OR topic_id = 102",
+        "UPDATE posts SET cooked = 'UNNEEDED' WHERE post_type = 4 OR topic_id = 102",
         "UPDATE topics SET title = 'UNNEEDED' WHERE archetype = 'private_message'",
         "UPDATE posts SET cooked = repeat('Long. ', 1000000) WHERE topic_id = 7",  # past the cache
         "CREATE TABLE site_settings AS SELECT 's3_secret_access_key' AS name, 'UNNEEDED' AS value",

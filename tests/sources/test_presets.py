@@ -108,7 +108,7 @@ def test_only_public_questions_are_read(install, engine):
         ),
         (
             "question2answer",
-            "CREATE TABLE qa_options AS SELECT 'permit_view_q_page' AS title, '150' AS content",
+            "INSERT INTO qa_options VALUES ('permit_view_q_page', '150')",
             "UPDATE qa_options SET content = '120'",
         ),
     ],
@@ -146,18 +146,20 @@ def test_a_solved_discourse_topic_is_canonical(install):
 def test_each_layout_of_discourse_accepted_answers(install):
     site = install("discourse")
 
-    def answered():
-        return {number for number, question in read().items() if question.answered}
+    def accepted():
+        topics = {number for number, question in read().items() if question.answered}
+        return topics, {reply.id for reply in source().replies() if reply.accepted}
 
-    field = {"topic_id": 7, "name": "accepted_answer_post_id"}
-    engines.create(site, "topic_custom_fields", "topic_id int, name text", field)
-    site.sql("INSERT INTO discourse_solved_solved_topics VALUES (2, 1)")
-    assert answered() == {1, 15}
-    answers = [{"solved_topic_id": 2}] * 2
-    engines.create(site, "discourse_solved_topic_answers", "solved_topic_id bigint", *answers)
-    assert answered() == {1}
+    field = {"topic_id": 1, "name": "accepted_answer_post_id", "value": "501"}
+    engines.create(site, "topic_custom_fields", "topic_id int, name text, value text", field)
+    site.sql("INSERT INTO discourse_solved_solved_topics VALUES (2, 7, 99)")
+    assert accepted() == ({7, 15}, {"502"})
+    answers = [{"solved_topic_id": 2, "answer_post_id": post} for post in (98, 99)]
+    columns = "solved_topic_id bigint, answer_post_id bigint"
+    engines.create(site, "discourse_solved_topic_answers", columns, *answers)
+    assert accepted() == ({7}, set())
     site.sql("DROP TABLE discourse_solved_topic_answers, discourse_solved_solved_topics")
-    assert answered() == {7}
+    assert accepted() == ({1}, {"501"})
 
 
 def test_a_discourse_merge_is_a_verdict_that_outlasts_its_topic(install):
@@ -206,8 +208,8 @@ def test_smf_2_0_and_its_settings(install):
 
 
 def test_mybb_shows_html_as_typed(install):
-    install("mybb").sql("UPDATE mybb_posts SET message = '[php]<script>a()</script>[/php]'")
-    assert clean(read()[1]).body == "<script>a()</script>"
+    install("mybb").sql("UPDATE mybb_posts SET message = '[php]<i>a()</i>[/php]&copy=2 &lt;'")
+    assert clean(read()[1]).body == "<i>a()</i>\n&copy=2 &lt;"
 
 
 def test_wordpress_without_bbpress_is_no_forum(install):

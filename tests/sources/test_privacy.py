@@ -44,11 +44,11 @@ def test_a_guessed_table_is_not_read_until_its_public_rows_are_named(forum):
     assert "SECRET" not in str(forum.dump())
 
 
-def test_a_table_that_was_read_before_is_still_read_with_a_warning(lite):
+def test_a_named_table_stops_being_read_when_it_gains_such_a_column(lite):
+    configure("source.table = 'questions'")
     lite.run()
     lite.sql("ALTER TABLE questions ADD COLUMN hidden INTEGER")
-    (warning,) = lite.run()["warnings"]
-    assert "column hidden" in warning
+    assert "column hidden" in refusal("run", lite.url)
     configure("source.where = '1 = 1'")
     assert lite.run()["warnings"] == []
 

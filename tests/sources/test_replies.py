@@ -116,3 +116,13 @@ def test_only_a_file_of_replies_starts_at_the_configs_folder(named, meant):
 def test_links_are_known_by_the_questions_own_addresses(url, own, foreign):
     found = TopicLinks([("12", url)]).questions([*own.split(), *foreign.split()])
     assert found == dict.fromkeys(own.split(), "12")
+
+
+def test_a_table_of_replies_is_judged_by_its_columns_as_a_file_is():
+    with closing(sqlite3.connect("forum.db")) as db, db:
+        db.execute("CREATE TABLE questions (id, title)")
+        db.execute("CREATE TABLE answers (id, question_id, body, hidden, status)")
+        db.execute("INSERT INTO answers VALUES (8, 1, 'Thanks', 0, 2), (9, 1, 'SECRET', 1, 2)")
+    with pytest.raises(InputError, match=r"status is '2'.*source\.public_replies"):
+        replies_of("answers", "forum.db")
+    assert replies_of("answers", "forum.db", public_replies={"status": ["2"]}) == REPLIES[1:]

@@ -3,19 +3,21 @@
 import json
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
 
 from dedup.config import SourceConfig
-from dedup.sources.connection import ForumDatabase, TableSpec
-from dedup.sources.presets.base import Preset, optional
+from dedup.io.database import AnyRow, AnySelect
+from dedup.sources.connection import Among, ForumDatabase, TableSpec
+from dedup.sources.presets.base import Preset, column_values, optional
 from dedup.sources.rows import Row, as_text
 
-AVAILABLE, CLOSED, DELETED = 1, 2, 10  # the first and last are a tag's or user's status too
+AVAILABLE, CLOSED, DELETED = 1, 2, 10  # answers, tags and users have such a status too
 SHOWN = 1
+TAG_NAMES = ("display_name", "slug_name")
 CLOSE_REASON, DUPLICATE_REASON = "question.close.reason", "reason.a_duplicate"
 INSTALLED_DUPLICATE_REASON = "60"
 # A question's id is 1001 and a serial number of 13 digits. A short id is D1 and that number,
@@ -27,25 +29,64 @@ BASE_62 = string.digits + string.ascii_lowercase + string.ascii_uppercase
 TABLES = {
     "question": TableSpec(
         "id title parsed_text created_at status",
-        "show private_level user_id vote_count answer_count accepted_answer_id",
+        "show user_id vote_count answer_count accepted_answer_id",
+    ),
+    "answer": TableSpec(
+        "id question_id parsed_text created_at status",
+        "user_id",
+        rows=[Among("status", [str(AVAILABLE)])],
+        question_rows=[Among("status", [])],
     ),
     "tag": TableSpec("id slug_name status", "display_name"),
     "tag_rel": TableSpec("object_id tag_id status", "id"),
-    "meta": TableSpec("id object_id key value", only=[("key", [CLOSE_REASON])]),
-    "config": TableSpec("id key", only=[("key", [DUPLICATE_REASON])]),
-    "site_info": TableSpec("type content", only=[("type", ["security", "login"])]),
-    "user": TableSpec("id status", only=[("status", [str(DELETED)])]),
+    "meta": TableSpec("id object_id key value", rows=[Among("key", [CLOSE_REASON])]),
+    "config": TableSpec("id key", rows=[Among("key", [DUPLICATE_REASON])]),
+    "site_info": TableSpec("type content", rows=[Among("type", ["security", "login", "general"])]),
+    "user": TableSpec("id status", rows=[Among("status", [str(DELETED)])]),
 }
 
 
 def questions(forum: ForumDatabase, _config: SourceConfig) -> Iterator[Row]:
-    table, tags = forum.table("question"), _tags(forum)
-    deleted_users = set(forum.settings("user", "id", status=DELETED) or ())
-    site = forum.settings("site_info", "content", type="security")
-    site = site or forum.settings("site_info", "content", type="login")  # in older releases
-    if site and _json_object(site[0]).get("login_required"):
+    query, tags, deleted_users = _public_questions(forum), _tags(forum), _deleted_users(forum)
+    # Older releases keep the setting under "login".
+    if (_site_info(forum, "security") or _site_info(forum, "login")).get("login_required"):
         forum.closed_by = "login is required"
-    query = sa.select(
+    return (
+        _as_post(row, deleted_users)
+        | {
+            "category": tags.get(row.id),
+            "url": f"/questions/{row.id}",
+            "answered": bool(row.accepted_id or row.answers),
+            "closed": row.status == CLOSED,
+        }
+        for row in forum.each(query)
+    )
+
+
+def replies(forum: ForumDatabase, _config: SourceConfig) -> Iterator[Row]:
+    asked, answers = _public_questions(forum).subquery(), forum.table("answer")
+    deleted_users = _deleted_users(forum)
+    query = (
+        sa.select(
+            answers.c.id,
+            answers.c.question_id,
+            answers.c.parsed_text.label("body"),
+            answers.c.created_at,
+            optional(answers, "user_id").label("author"),
+            asked.c.accepted_id,
+        )
+        .join_from(answers, asked, asked.c.id == answers.c.question_id)
+        .where(answers.c.status == AVAILABLE)
+    )
+    return (
+        _as_post(row, deleted_users) | {"accepted": row.id == row.accepted_id}
+        for row in forum.each(query)
+    )
+
+
+def _public_questions(forum: ForumDatabase) -> AnySelect:
+    table = forum.table("question")
+    return sa.select(
         table.c.id,
         table.c.title,
         table.c.parsed_text.label("body"),
@@ -53,23 +94,25 @@ def questions(forum: ForumDatabase, _config: SourceConfig) -> Iterator[Row]:
         table.c.status,
         optional(table, "user_id").label("author"),
         optional(table, "vote_count").label("votes"),
-        optional(table, "accepted_answer_id").label("accepted"),
+        optional(table, "accepted_answer_id").label("accepted_id"),
         optional(table, "answer_count").label("answers"),
     ).where(
         table.c.status.in_([AVAILABLE, CLOSED]),
         sa.func.coalesce(optional(table, "show"), SHOWN) == SHOWN,
-        sa.func.coalesce(optional(table, "private_level"), "public") == "public",
     )
-    with forum.stream(query) as result:
-        for row in result:
-            yield row._asdict() | {
-                "markup": "html",
-                "category": tags.get(row.id),
-                "url": f"/questions/{row.id}",
-                "answered": bool(row.accepted or row.answers),
-                "author": None if str(row.author) in deleted_users else row.author,
-                "closed": row.status == CLOSED,
-            }
+
+
+def _as_post(row: AnyRow, deleted_users: set[str]) -> dict[str, Any]:
+    author = None if str(row.author) in deleted_users else row.author
+    return row._asdict() | {"markup": "html", "author": author}
+
+
+def _deleted_users(forum: ForumDatabase) -> set[str]:
+    return set(forum.settings("user", "id", status=DELETED) or ())
+
+
+def _site_info(forum: ForumDatabase, kind: str) -> dict[str, Any]:
+    return _json_object((forum.settings("site_info", "content", type=kind) or [""])[0])
 
 
 def _tags(forum: ForumDatabase) -> dict[Any, list[str]]:
@@ -118,6 +161,21 @@ def _json_object(text: str) -> dict[str, Any]:
     return {}
 
 
+def linked_topics(_forum: ForumDatabase, _kind: str, short_ids: Set[str]) -> dict[str, str]:
+    return {short_id: str(_long_id(short_id.removeprefix("D1"))) for short_id in short_ids}
+
+
 PRESET = Preset(
-    "Apache Answer", "", ("question", "parsed_text", "tag_rel"), TABLES, questions, duplicates
+    "Apache Answer",
+    "",
+    ("question", "parsed_text", "tag_rel"),
+    TABLES,
+    questions,
+    replies,
+    category_names=lambda forum: [
+        name for column in TAG_NAMES for name in column_values(forum, "tag", column)
+    ],
+    site_urls=lambda forum: [as_text(_site_info(forum, "general").get("site_url"))],
+    linked_topics=linked_topics,
+    duplicates=duplicates,
 )

@@ -1,6 +1,6 @@
 """What a preset is, and pieces of query that several engines need."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,18 +8,30 @@ import sqlalchemy as sa
 
 from dedup.config import SourceConfig
 from dedup.errors import InputError
+from dedup.io.batches import batched
 from dedup.io.database import AnyRow
 from dedup.sources.connection import ForumDatabase, TableSpec
-from dedup.sources.rows import Row
+from dedup.sources.rows import Row, as_text
+
+KEYS_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
 class Preset:
+    """How to read one engine's database."""
+
     title: str
     prefix: str  # as installed
     signature: tuple[str, str, str]  # a table, a column of it that is telling, and another table
     tables: Mapping[str, TableSpec]
+    # These two check the tables when they are called, and only query as their rows are taken.
     questions: Callable[[ForumDatabase, SourceConfig], Iterator[Row]]
+    replies: Callable[[ForumDatabase, SourceConfig], Iterator[Row]]
+    category_names: Callable[[ForumDatabase], Iterable[object]]  # empty and private ones too
+    # The forum's addresses on the web, where its database has them.
+    site_urls: Callable[[ForumDatabase], Iterable[str] | None] = lambda _: None
+    # Finds the topics that links name by a "post" or a "slug", given that word and the values.
+    linked_topics: Callable[[ForumDatabase, str, Set[str]], Mapping[str, str]] = lambda *_: {}
     # Pairs of ids, or None if this forum does not record them.
     duplicates: Callable[[ForumDatabase], Iterable[Sequence[object]] | None] | None = None
     is_installed: Callable[[ForumDatabase], bool] | None = None  # if its tables do not prove it
@@ -30,17 +42,38 @@ def optional(table: sa.FromClause, *names: str) -> sa.ColumnElement[Any]:
     return next((table.c[name] for name in names if name in table.c), sa.null())
 
 
+def column_values(forum: ForumDatabase, table_name: str, column: str) -> list[Any]:
+    return [value for (value,) in forum.rows(sa.select(optional(forum.table(table_name), column)))]
+
+
+def look_up(
+    forum: ForumDatabase,
+    key: sa.ColumnElement[Any],
+    topic: sa.ColumnElement[Any],
+    values: Iterable[object],
+    *conditions: sa.ColumnElement[bool],
+) -> dict[str, str]:
+    """The topic in the row that has each of these keys. Of several such rows, the oldest counts."""
+    query = sa.select(key, topic.label("topic")).where(*conditions).order_by(topic.desc())
+    return {
+        as_text(value): as_text(found)
+        for batch in batched(values, KEYS_AT_ONCE)
+        for value, found in forum.rows(query.where(key.in_(batch)))
+    }
+
+
 def public_lineages(
     categories: Iterable[AnyRow], is_public: Callable[[Any], object]
 ) -> dict[Any, list[Any]]:
     """For each category that is public, as all above it are: its name, then theirs.
 
-    The rows start with an id, the parent's id and a name.
+    The rows start with an id, the parent's id and a name. A category whose parent is missing is
+    left out, since that parent may be private.
     """
     return {
         key: [category[2] for category in line]
         for key, line in lineages(categories).items()
-        if all(map(is_public, line))
+        if all(map(is_public, line)) and not line[-1][1]
     }
 
 
