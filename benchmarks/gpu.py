@@ -23,7 +23,6 @@ from dedup.executors.local import LocalExecutor
 from dedup.io.batches import sliced
 from dedup.models.bundle import load_model
 from dedup.models.features import CANDIDATES
-from dedup.models.quantization import VALIDATION_TEXTS, quantize
 from dedup.records import Entry, Text
 from dedup.retrieval.corpus import Corpus
 from dedup.scoring.matcher import Matcher
@@ -39,7 +38,6 @@ def ours(titles: list[str], device: str) -> int:
     model, executor = load_model("cnn", device), LocalExecutor()
     texts = [Text(title, "") for title in titles]
     stats, everyone = CorpusStats.fit(sample_evenly(texts)), np.arange(len(texts))
-    quantize(model, texts[:VALIDATION_TEXTS], stats)
     batches = sliced(everyone, CONFIG.batch_size)
     with model.precompute_tower(len(texts)):
         inputs = (texts[rows[0] : rows[-1] + 1] for rows in batches)

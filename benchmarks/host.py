@@ -22,7 +22,7 @@ TITLES = 50_000  # few enough for exact search, which is what a GPU does
 LEFT_OUT = {
     "loading": ("load_model",),
     "corpus statistics": ("CorpusStats.fit", "Lexicon.learn"),
-    "choice of precision": ("quantize", "hasten"),
+    "choice of precision": ("hasten",),
     "tables by token": ("CnnTower._project", "CnnTower._parts", "ComparingClassifier._projected"),
     "tower": ("Encoder.dense_fields", "Tower.forward"),
     "search": ("Partition.nearest_older", "FlatIndex.nearest"),

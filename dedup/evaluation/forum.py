@@ -32,7 +32,9 @@ def evaluate_forum(config: Config) -> dict[str, Any]:
     with open_store(config.store_url) as store:
         previous, log = store.load_metadata(), store.load_verdicts()
         asked, config = config.match, as_last_run(config, previous, config.match.model)
-        model = load_ranker(config.match.model or DEFAULT_MODEL, config.match.device)
+        model = load_ranker(
+            config.match.model or DEFAULT_MODEL, config.match.device, config.match.shortcuts
+        )
         with store.reading() as db:
             binding = verdicts.binding(db, log)
         if not any(binding.values()):
@@ -75,7 +77,8 @@ def _matcher(store: Store, config: Config, model: Model, index: QuestionIndex) -
         store, Cache(store, config.store.cache), config, model, index, records=records
     )
     name = config.match.reranker if model.takes_reranker else None
-    return forum.matcher(forum.reranking(load_reranker(name, model)) if name else None)
+    reranker = load_reranker(name, model, config.match.shortcuts) if name else None
+    return forum.matcher(forum.reranking(reranker) if reranker else None)
 
 
 def _unlearned(index: QuestionIndex, labels: Labels, model: Model) -> np.ndarray:

@@ -31,29 +31,29 @@ class Models:
     def __init__(self, config: Config, previous: Metadata) -> None:
         _check_settings(config)
         self._config, self._name = config, config.match.model or DEFAULT_MODEL
-        self._checksum = digest(
-            checksum(self._name),
-            self._name != DEFAULT_MODEL and checksum(DEFAULT_MODEL),  # a transformer's classifier
-            config.match.reranker and checksum(config.match.reranker),
-            config.device,
-            config.match.shortcuts,
-        )
-        known = previous.model_info or {}
-        is_known = known.get("checksum") == self._checksum
-        self.info = ModelInfo(**known["info"]) if is_known else self._load_info()
+        known, self._checksum = previous.model_info or {}, self._take_checksum()
+        if known.get("checksum") == self._checksum:
+            self.info = ModelInfo(**known["info"])
+        else:
+            self.load()
+
+    def load(self) -> None:
+        """Load both, and renew `info`. Their arithmetic may differ from that of the last run."""
+        self.info = self._load_info()
+        self._checksum = self._take_checksum()  # a first download gives a hub model its revision
 
     @cached_property
     def ranker(self) -> "Model":
         from dedup.models.bundle import load_ranker
 
-        return load_ranker(self._name, self._config.device)
+        return load_ranker(self._name, self._config.device, self._config.match.shortcuts)
 
     @cached_property
     def reranker(self) -> "Reranker | None":
         from dedup.models.bundle import load_reranker
 
         name = self._config.match.reranker
-        return load_reranker(name, self.ranker) if name else None
+        return load_reranker(name, self.ranker, self._config.match.shortcuts) if name else None
 
     def to_metadata(self) -> dict[str, Any]:
         """What the store remembers of them, for the runs that name no model or load none."""
@@ -65,6 +65,16 @@ class Models:
             "model_info": {"checksum": self._checksum, "info": self.info.model_dump(mode="json")},
         }
 
+    def _take_checksum(self) -> str:
+        match = self._config.match
+        return digest(
+            checksum(self._name),
+            self._name != DEFAULT_MODEL and checksum(DEFAULT_MODEL),  # a transformer's classifier
+            match.reranker and checksum(match.reranker),
+            self._config.device,
+            match.shortcuts,
+        )
+
     def _load_info(self) -> ModelInfo:
         info = ModelInfo.of(self.ranker)
         if not self.reranker:
@@ -72,7 +82,11 @@ class Models:
         place = self.reranker.encoder.name  # a folder is remembered by its whole path
         name = place if Path(place).is_absolute() else self._config.match.reranker
         return info.model_copy(
-            update={"reranker": name, "reranker_fingerprint": self.reranker.fingerprint}
+            update={
+                "reranker": name,
+                "reranker_fingerprint": self.reranker.fingerprint,
+                "reranker_arithmetic": self.reranker.arithmetic,
+            }
         )
 
 

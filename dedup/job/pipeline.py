@@ -59,13 +59,14 @@ def _open_job(config: Config) -> Iterator[Job]:
         job = Job(config, store, cache, executor, Models(config, previous), log, watch)
         summary, model = job.summary, job.models.info
         summary.model, summary.reranker = model.name, model.reranker
-        summary.device, summary.arithmetic = model.device, model.arithmetic
+        summary.device, summary.arithmetic = model.device, model.reported_arithmetic
         watch.lap("load")
         yield job
 
 
 def _score_if_needed(job: Job) -> None:
-    if plan := make_plan(job):
+    if make_plan(job):
         from dedup.job.score import score
 
-        score(job, plan)
+        job.models.load()
+        score(job, make_plan(job))

@@ -34,9 +34,9 @@ def _inputs(db: sa.Connection, job: Job, stored: Metadata) -> Inputs:
     confirmed = sorted(link for link, is_duplicate in log.in_force().items() if is_duplicate)
 
     statistics = _frozen(stored.inputs.get("statistics"), model.fingerprint, job.summary.questions)
-    records = statistics | {"shortcuts": config.match.shortcuts}
+    records = statistics | {"arithmetic": model.arithmetic}
     search = {"search": config.match.search, "policy": settings["policy"]}
-    embeddings = {"reranker": model.reranker_fingerprint, "shortcuts": config.match.shortcuts}
+    embeddings = {"reranker": model.reranker_fingerprint, "arithmetic": model.reranker_arithmetic}
     return {
         "statistics": statistics,
         "records": records,

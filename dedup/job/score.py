@@ -12,9 +12,9 @@ from dedup.store import metadata, questions
 
 def score(job: Job, plan: Plan) -> None:
     """Bring every question's pairs up to date, as far as the reranker's budget allows."""
-    store, model = job.store, job.models.ranker
-    job.summary.device, job.summary.arithmetic = model.device.type, model.arithmetic
-    reranker = job.models.reranker
+    store, model, reranker = job.store, job.models.ranker, job.models.reranker
+    job.summary.device = job.models.info.device
+    job.summary.arithmetic = job.models.info.reported_arithmetic
     job.watch.lap("load")
 
     discard_outdated(job, plan)
@@ -37,5 +37,5 @@ def score(job: Job, plan: Plan) -> None:
     is_scored = not (reader and reader.count_left())
     with store.writing() as db:
         questions.skip_wordless(db)
-        metadata.save(db, is_scored=is_scored)
+        metadata.save(db, is_scored=is_scored, **job.models.to_metadata())
     job.watch.lap("match")

@@ -5,7 +5,7 @@ from records alone.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple, Self
@@ -17,8 +17,8 @@ from tokenizers import Tokenizer
 from torch import nn
 
 from dedup.models.encoder import Preprocessed, Preprocessor
-from dedup.models.features import Posts
 from dedup.models.info import Adaptation
+from dedup.models.quantization import FULL_PRECISION
 from dedup.models.towers import Tower
 from dedup.records import Text, age_order
 from dedup.text.tfidf import CorpusStats
@@ -47,7 +47,6 @@ class CandidateLists(NamedTuple):
     exists: np.ndarray
     gap_log_odds: np.ndarray  # see CorpusStats
     transformer_cosines: np.ndarray | None = None
-    uploaded: Posts | None = None  # from Model.upload; if given, the rows are of these
 
     @classmethod
     def of(cls, records: np.ndarray, questions: np.ndarray, candidates: np.ndarray) -> Self:
@@ -65,12 +64,11 @@ class Model(nn.Module, ABC):
     family: ClassVar[str]
     format: ClassVar[int] = 1  # of its folder
     candidates: ClassVar[int] = 10  # for each question, unless the config says otherwise
-    has_transformer: ClassVar[bool] = False  # among its `quantizable_modules`
     is_quantized: ClassVar[bool] = False  # whether large matrices are saved as int8
 
     name = ""  # a shipped model's name, or the folder
     fingerprint = ""
-    arithmetic = "fp32"  # of its large layers
+    arithmetic = FULL_PRECISION  # of its encoding
     record_dtype: np.dtype
 
     def __init__(self, config: ModelConfig, prior: CorpusStats) -> None:
@@ -130,18 +128,13 @@ class Model(nn.Module, ABC):
             outputs[lists.exists] = self.predict(*(lists.records[side] for side in sides))
         return outputs
 
-    def upload(self, batches: Iterable[np.ndarray]) -> Posts | None:
-        """A forum's records on the device, if `predict_lists` can read them there."""
-        return None
-
     @property
     def trainable_tower(self) -> tuple[Tower, Tokenizer] | None:
         """The tower that embeds the posts, if it can be fine-tuned apart from the classifier."""
         return None
 
-    def quantizable_modules(self) -> list[nn.Module]:
-        """The modules whose linear layers may run at lower precision."""
-        return []
+    def quantize(self) -> None:
+        """Encode in fewer bits from now on, if the model gains by that. A small tower does not."""
 
     def classify(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """As `score`, for pairs that come from a labelled file and not from a search."""

@@ -1,7 +1,6 @@
 """Loading and saving a model's folder: safetensors, JSON and a vocabulary, never a pickle."""
 
 import json
-import re
 from hashlib import sha256
 from pathlib import Path
 from typing import cast
@@ -13,6 +12,7 @@ from dedup.errors import InputError
 from dedup.models.base import Model
 from dedup.models.device import choose_device
 from dedup.models.distilled import DistilledModel
+from dedup.models.hub import TRANSFORMERS, is_hub_name, repository
 from dedup.models.info import DEFAULT_MODEL, MANIFEST, PRIOR, SHIPPED, TRANSFORMER_FILES, WEIGHTS
 from dedup.models.legacy import LegacyModel, LegacyTransformerModel
 from dedup.models.published.model import PublishedModel
@@ -30,11 +30,6 @@ FAMILIES: dict[tuple[str, int], type[Model]] = {
         LegacyTransformerModel,
     )
 }
-TRANSFORMERS = {
-    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
-    "mpnet": "sentence-transformers/all-mpnet-base-v2",
-}
-HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|\w+(?:-[\w.]+){2,}")  # the owner may be left out
 SCALE = ":scale"
 MIN_QUANTIZED_SIZE = 100_000  # a matrix with this many weights is saved as int8
 
@@ -48,8 +43,8 @@ def load_model(name: str, device: str = "auto") -> Model:
     if name in shipped:
         model = _open(SHIPPED / name)
     elif name in TRANSFORMERS:
-        model = _wrap_transformer(TRANSFORMERS[name])
-    elif _is_hub_name(name):
+        model = _wrap_transformer(name)
+    elif is_hub_name(name):
         try:
             model = _wrap_transformer(name)
         except InputError as error:
@@ -64,11 +59,6 @@ def load_model(name: str, device: str = "auto") -> Model:
         )
     model.name = name
     return model.move(chosen)
-
-
-def _is_hub_name(name: str) -> bool:
-    """Whether it looks like one, and not like a mistyped folder."""
-    return bool(HUB_NAME.fullmatch(name)) and not Path(name.partition("/")[0]).exists()
 
 
 def _wrap_transformer(transformer: str) -> Model:
@@ -96,8 +86,11 @@ def _digest(value: object) -> str:
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def load_ranker(name: str, device: str = "auto") -> Model:
-    """Load a model that can rank a question's candidates, as the job needs."""
+def load_ranker(name: str, device: str = "auto", shortcuts: bool = False) -> Model:
+    """Load a model that can rank a question's candidates, as the job needs.
+
+    With `shortcuts`, a transformer may compute in fewer than 32 bits.
+    """
     model = load_model(name, device)
     if not model.can_rank:
         raise InputError(
@@ -105,10 +98,12 @@ def load_ranker(name: str, device: str = "auto") -> Model:
             "each question and never compares the two, so every question would get the same "
             "ranking. Train it again without --as-published."
         )
+    if shortcuts:
+        model.quantize()
     return model
 
 
-def load_reranker(name: str, model: Model) -> Reranker:
+def load_reranker(name: str, model: Model, shortcuts: bool = False) -> Reranker:
     """Load a sentence-transformers model by its name or folder, to rerank for this model."""
     if not (isinstance(model, DistilledModel) and model.takes_reranker):
         raise InputError(
@@ -116,10 +111,10 @@ def load_reranker(name: str, model: Model) -> Reranker:
             f"--reranker none, or --model {DEFAULT_MODEL}, or adapt a model from that one again."
         )
     folder = Path(name).expanduser().resolve()
-    if name in TRANSFORMERS or _is_hub_name(name):
-        return Reranker(TRANSFORMERS.get(name, name), model)
+    if repository(name):
+        return Reranker(name, model, shortcuts)
     if any((folder / file).exists() for file in TRANSFORMER_FILES):
-        return Reranker(str(folder), model)
+        return Reranker(str(folder), model, shortcuts)
     raise InputError(
         f"There is no reranker {name}. Give --reranker {', '.join(TRANSFORMERS)}, or the folder or "
         "hub name of a sentence-transformers model."

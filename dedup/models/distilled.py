@@ -1,6 +1,6 @@
 """The distilled models: a small tower trained on a teacher's embeddings, and a classifier."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
@@ -99,9 +99,6 @@ class DistilledModel(Model):
         vectors, lexical = self.vectors(records), hashed_tfidf(records)
         return np.hstack([vectors, lexical]) if lexical.size else vectors
 
-    def quantizable_modules(self) -> list[nn.Module]:
-        return [self.encoder.tower.head]
-
     @property
     def trainable_tower(self) -> tuple[Tower, Tokenizer] | None:
         return self.encoder.tower, self.encoder.tokenizer
@@ -129,12 +126,9 @@ class DistilledModel(Model):
         ]
         return torch.cat(outputs).cpu().numpy()
 
-    def upload(self, batches: Iterable[np.ndarray]) -> Posts | None:
-        return Posts.of(batches, self.record_dtype, self.device)
-
     def features(self, lists: CandidateLists) -> Iterator[dict[str, torch.Tensor]]:
         """The classifier's inputs, for one batch of questions after another."""
-        posts = lists.uploaded or Posts.of([lists.records], lists.records.dtype, self.device)
+        posts = Posts.of([lists.records], lists.records.dtype, self.device)
         arrays = {
             "gap_log_odds": lists.gap_log_odds,
             "transformer_cosine": lists.transformer_cosines,

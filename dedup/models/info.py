@@ -1,5 +1,6 @@
 """What can be known of a model without loading it, and so without importing torch."""
 
+import json
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 from pydantic import BaseModel
 from xxhash import xxh3_128
 
+from dedup.models import hub
 from dedup.records import age_order
 
 if TYPE_CHECKING:
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 DEFAULT_MODEL = "cnn"
 SHIPPED = Path(__file__).parent / "shipped"
 MANIFEST, WEIGHTS, PRIOR = "model.json", "weights.safetensors", "lexicon.safetensors"
-TRANSFORMER_FILES = {"modules.json", "config.json"}
+TRANSFORMER_FILES = {hub.MODULES, hub.CONFIG}
 
 
 class Adaptation(BaseModel):
@@ -40,6 +42,7 @@ class ModelInfo(BaseModel, frozen=True):
     adaptation: Adaptation | None
     reranker: str | None = None
     reranker_fingerprint: str | None = None
+    reranker_arithmetic: str | None = None
 
     @classmethod
     def of(cls, model: "Model") -> Self:
@@ -53,6 +56,11 @@ class ModelInfo(BaseModel, frozen=True):
         )
 
     @property
+    def reported_arithmetic(self) -> str:
+        """The reranker's, if there is one, as a small tower always computes in 32 bits."""
+        return self.reranker_arithmetic or self.arithmetic
+
+    @property
     def is_calibrated(self) -> bool:
         return bool(self.adaptation and self.adaptation.is_calibrated)
 
@@ -62,17 +70,22 @@ class ModelInfo(BaseModel, frozen=True):
 
 
 def checksum(name: str) -> str:
-    """Of a model's place and files. For a hub model, of its name, as its cached copy is used."""
+    """Return a string that changes whenever the model or reranker of this name does.
+
+    It covers a folder's place and files, a hub model's revision, and the transformer that an
+    adapted model was made from. A hub model has no revision before its first download.
+    """
+    if repo := hub.repository(name):
+        return f"{repo}@{hub.revision(repo)}"
     folder = SHIPPED / name
     if folder not in SHIPPED.iterdir():
         folder = Path(name).expanduser().resolve()
-    with suppress(OSError):  # loading it says what is wrong
-        files = sorted(file for file in folder.iterdir() if file.is_file())
-        if any(file.name in {MANIFEST, *TRANSFORMER_FILES} for file in files):
-            total = xxh3_128(bytes(folder))
-            for file in files:
-                with file.open("rb") as stream:
-                    while chunk := stream.read(2**20):
-                        total.update(chunk)
-            return total.hexdigest()
+    with suppress(OSError, ValueError, TypeError):  # loading it says what is wrong
+        if any((folder / file).exists() for file in (MANIFEST, *TRANSFORMER_FILES)):
+            # sentence-transformers keeps its modules in folders such as 1_Pooling.
+            files = sorted(filter(Path.is_file, [*folder.iterdir(), *folder.glob("[0-9]*_*/*")]))
+            parts = [str(folder), hub.digest(files)]
+            if transformer := hub.read_json(folder / MANIFEST).get("transformer"):
+                parts.append(checksum(transformer))
+            return xxh3_128(json.dumps(parts).encode()).hexdigest()
     return name

@@ -155,7 +155,7 @@ class LegacyTransformerModel(LegacyModel):
         return cls(LegacyTransformerConfig(**manifest), tokenizer, prior)
 
     def move(self, device: torch.device) -> Self:
-        self.transformer.network.to(device)
+        self.transformer.move(device)
         return super().move(device)
 
     @property

@@ -2,8 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -17,12 +17,13 @@ from torch import nn
 from torch.nn import functional
 
 from dedup.errors import InputError
+from dedup.models import granite, hub
 from dedup.models.base import CandidateLists
-from dedup.models.device import device_batch_size
+from dedup.models.device import device_batch_size, halve_on_oom
 from dedup.models.distilled import LEXICON, TOKENIZER, DistilledConfig, DistilledModel
 from dedup.models.encoder import or_lexical, to_int8, unit
 from dedup.models.lexical import Lexicon, Post
-from dedup.models.quantization import MIN_TRANSFORMER_COSINE, is_close, quantize_layers
+from dedup.models.quantization import FULL_PRECISION, fastest_arithmetic, quantize
 from dedup.records import Text
 from dedup.text.tfidf import CorpusStats
 
@@ -57,26 +58,55 @@ class TransformerSettings(BaseModel):
 
 
 class SentenceEncoder:
-    """A sentence-transformers model, by hub name or folder. `prefix` goes before every text."""
+    """A sentence-transformers model, by name or folder. `prefix` goes before every text.
+
+    torch runs it, except that on a CPU granite has a faster runtime of its own.
+    """
 
     def __init__(self, name: str, device: torch.device, prefix: str | None) -> None:
-        self.name, self.prefix = name, prefix or ""
-        try:
-            self.network = _load_network(name, device).eval()
-            backend = getattr(self.network.tokenizer, "backend_tokenizer", self.network.tokenizer)
-            self.tokenizer = Tokenizer.from_str(backend.to_str())
-        except ImportError:
-            raise InputError(f"{name} needs sentence-transformers. {INSTALL}") from None
-        except Exception as error:  # the hub, its client and each file reader have their own
-            reason = str(error).strip().partition("\n")[0][:MAX_REASON_LENGTH]
-            raise InputError(
-                f"Cannot load {name} with sentence-transformers ({reason}). Check the name and "
-                "the network, or give a folder that holds the model."
-            ) from None
-        self.tokenizer.no_padding()
-        self.tokenizer.no_truncation()
-        self.checksum = _checksum(self.network)  # of the weights as published
-        self._precision: str | None = None
+        self.name, self.device, self.prefix = hub.repository(name) or name, device, prefix or ""
+        self.arithmetic, self._is_quantized = FULL_PRECISION, False
+        self._network: Any = None
+        with _explaining(self.name), _quietly():
+            try:
+                # The cached copy first: a night then needs no network, and its model never moves.
+                self._open(afresh=False)
+            except (ImportError, InputError):
+                raise
+            except Exception:
+                if not hub.repository(name):
+                    raise
+                self._open(afresh=True)  # a download was cut short, or a file is damaged
+
+    def _open(self, *, afresh: bool) -> None:
+        self._folder = hub.fetch(self.name, afresh=afresh)
+        hub.check_is_embedder(self.name, self._folder)
+        self._granite = granite.Granite(self._folder) if granite.is_granite(self._folder) else None
+        if self._granite:
+            self.tokenizer = Tokenizer.from_file(str(self._folder / hub.TOKENIZER))
+            self.checksum = granite.WEIGHTS_SHA256
+            self.move(self.device)
+            return
+        if self.name == hub.GRANITE:
+            raise ValueError("its files are not the published ones")
+        self._network = _load_network(self.name, may_download=afresh).to(self.device)
+        self.tokenizer = _tokenizer_of(self._network)
+        self.checksum = _checksum(self._network, self._folder)
+
+    def move(self, device: torch.device) -> None:
+        """Call this before `quantize`."""
+        self.device = device
+        if self._network is not None or device.type != "cpu":
+            self.network.to(device)
+
+    @property
+    def network(self) -> Any:
+        """The model in torch. granite's is loaded only when needed, as that takes seconds."""
+        if self._network is None:
+            with _explaining(self.name), _quietly():
+                self._network = _load_network(str(self._folder), may_download=False)
+            self._network.max_seq_length = granite.MAX_TOKENS
+        return self._network
 
     @classmethod
     def restore(cls, settings: TransformerSettings) -> Self:
@@ -89,46 +119,56 @@ class SentenceEncoder:
         return encoder
 
     def describe(self, english: Tokenizer) -> TransformerSettings:
-        """It reads only English if it has about the same vocabulary as this tokenizer."""
-        unrelated = self.encode(UNRELATED_TEXTS)
-        cosines = (unrelated @ unrelated.T)[np.triu_indices(len(UNRELATED_TEXTS), 1)]
-        ours, theirs = (set(some.get_vocab()) for some in (english, self.tokenizer))
+        """Measure the model. It reads only English if it has about this tokenizer's vocabulary."""
+        if self._granite:
+            dimensions, is_english, baseline = granite.WIDTH, True, granite.UNRELATED_COSINE
+        else:
+            unrelated = self.encode(UNRELATED_TEXTS)
+            cosines = (unrelated @ unrelated.T)[np.triu_indices(len(UNRELATED_TEXTS), 1)]
+            dimensions, baseline = unrelated.shape[1], round(float(cosines.mean().clip(0, 0.9)), 1)
+            ours, theirs = (set(some.get_vocab()) for some in (english, self.tokenizer))
+            is_english = len(ours & theirs) > MIN_VOCABULARY_OVERLAP * len(ours | theirs)
         return TransformerSettings(
             transformer=self.name,
             transformer_sha256=self.checksum,
-            dimensions=unrelated.shape[1],
-            is_english=len(ours & theirs) > MIN_VOCABULARY_OVERLAP * len(ours | theirs),
+            dimensions=dimensions,
+            is_english=is_english,
             prefix=self.prefix or None,
-            unrelated=round(float(cosines.mean().clip(0, 0.9)), 1),
+            unrelated=baseline,
         )
 
     def quantize(self) -> str:
-        """Switch to the fastest precision that agrees with fp32, and return its name.
+        """Switch to the arithmetic that is fastest for this model and device, and return its name.
 
-        The test is on fixed texts, so that the choice does not depend on the night's questions.
+        No timing decides, and the test of accuracy is on fixed texts, so every run chooses alike.
         """
-        if self._precision is None:
-            run = partial(self.encode, [*UNRELATED_TEXTS, " ".join(UNRELATED_TEXTS)])
-            agree = partial(is_close, min_cosine=MIN_TRANSFORMER_COSINE)
-            self._precision = quantize_layers([self.network], self.network.device, run, agree)
-        return self._precision
+        if self._granite and self.device.type == "cpu":
+            self._granite.is_int8, self.arithmetic = True, "int8"
+        elif not self._is_quantized:
+            embed = partial(self.encode, [*UNRELATED_TEXTS, " ".join(UNRELATED_TEXTS)])
+            self.arithmetic = quantize(self.network, fastest_arithmetic(self.device), embed)
+        self._is_quantized = True
+        return self.arithmetic
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
-        """Unit vectors."""
-        lengths = self.lengths(texts).clip(1, self.network.max_seq_length)
-        budget = device_batch_size(TOKENS_PER_BATCH, self.network.device)
-        batches = list(batches_by_length(lengths, budget))
-        vectors = [
-            self.network.encode(
-                [self.prefix + texts[row] for row in batch],
-                batch_size=len(batch),
+        """Return a unit vector for each text."""
+        if self._granite and self.device.type == "cpu":
+            return self._granite.encode([self.prefix + text for text in texts])
+
+        def embed(rows: np.ndarray) -> Any:
+            return self.network.encode(
+                [self.prefix + texts[row] for row in rows],
+                batch_size=len(rows),
                 normalize_embeddings=True,
                 convert_to_tensor=True,
                 show_progress_bar=False,
             )
-            for batch in batches
-        ]
-        return torch.cat(vectors).float().cpu().numpy()[np.concatenate(batches).argsort()]
+
+        lengths = self.lengths(texts).clip(1, self.network.max_seq_length)
+        budget = device_batch_size(TOKENS_PER_BATCH, self.device)
+        batches = list(batches_by_length(lengths, budget))
+        vectors = torch.cat([halve_on_oom(embed, torch.cat, rows) for rows in batches])
+        return vectors.float().cpu().numpy()[np.concatenate(batches).argsort()]
 
     def lengths(self, texts: Sequence[str]) -> np.ndarray:
         return np.array([len(tokens) for tokens in self.tokenizer.encode_batch_fast(list(texts))])
@@ -145,10 +185,14 @@ def batches_by_length(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
         rows = rows[len(batch) :]
 
 
-def _checksum(network: nn.Module) -> str:
+def _checksum(network: nn.Module, folder: Path) -> str:
+    """Hash the weights in the precision that they were published in."""
+    config = hub.read_json(folder / hub.CONFIG)
+    published = getattr(torch, config.get("dtype") or config.get("torch_dtype") or "float32")
     digest = sha256()
     for weights in network.state_dict().values():
-        digest.update(weights.cpu().contiguous().flatten().view(torch.uint8).numpy())
+        weights = weights.to("cpu", published if weights.is_floating_point() else None)
+        digest.update(weights.contiguous().flatten().view(torch.uint8).numpy())
     return digest.hexdigest()
 
 
@@ -161,22 +205,51 @@ def as_passage(text: Text) -> str:
     return " ".join([text.title, *text.body[:MAX_PASSAGE_BODY].splitlines()])
 
 
-def _load_network(name: str, device: torch.device) -> Any:
+def _load_network(name: str, *, may_download: bool) -> Any:
     from sentence_transformers import SentenceTransformer
+    from transformers.utils.logging import disable_progress_bar
 
-    with _quietly():
-        # The cached copy first: a nightly run then needs no network, and its model never moves.
-        with suppress(OSError, ValueError):
-            return SentenceTransformer(name, device=str(device), local_files_only=True)
-        return SentenceTransformer(name, device=str(device))
+    disable_progress_bar()
+    repo = hub.repository(name)
+    return SentenceTransformer(
+        name,
+        device="cpu",
+        revision=repo and hub.revision(repo),
+        local_files_only=not may_download,
+        model_kwargs={"torch_dtype": torch.float32},  # most CPUs emulate a checkpoint's 16 bits
+    ).eval()
+
+
+def _tokenizer_of(network: Any) -> Tokenizer:
+    backend = getattr(network.tokenizer, "backend_tokenizer", network.tokenizer)
+    tokenizer = Tokenizer.from_str(backend.to_str())
+    # Without its files, transformers makes a tokenizer to which every word is unknown.
+    if tokenizer.get_vocab_size() <= len(network.tokenizer.all_special_tokens):
+        raise ValueError("its tokenizer's files are missing")
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+@contextmanager
+def _explaining(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except ImportError as error:
+        raise InputError(f"{name} needs {error.name or 'more packages'}. {INSTALL}") from None
+    except Exception as error:  # the hub, its client and each file reader have their own
+        reason = str(error).strip().partition("\n")[0][:MAX_REASON_LENGTH]
+        raise InputError(
+            f"Cannot load {name} ({reason}). Check the name and the network, or give a folder "
+            "that holds the whole model."
+        ) from None
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """cron mails whatever is printed."""
-    from transformers.utils.logging import disable_progress_bar
-
-    disable_progress_bar()
+    """Silence the libraries' warnings, as cron mails whatever is printed."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
@@ -196,11 +269,11 @@ def with_cosines(
 class Reranker:
     """A transformer whose cosine is one more input of a small model's pair classifier."""
 
-    shortcuts = True  # whether it may compute in fewer bits
-
-    def __init__(self, name: str, model: DistilledModel) -> None:
+    def __init__(self, name: str, model: DistilledModel, shortcuts: bool) -> None:
+        """With `shortcuts`, it may compute in fewer than 32 bits."""
         self.encoder = SentenceEncoder(name, model.device, default_prefix(name))
         self.settings = self.encoder.describe(model.encoder.tokenizer)
+        self.arithmetic = self.encoder.quantize() if shortcuts else FULL_PRECISION
         self.embedding_dtype = np.dtype([("vector", "i1", self.settings.dimensions)])
 
     @property
@@ -208,8 +281,6 @@ class Reranker:
         return self.settings.transformer_sha256 + self.encoder.prefix
 
     def encode(self, texts: Sequence[Text], stats: CorpusStats) -> np.ndarray:
-        if self.shortcuts:
-            self.encoder.quantize()
         passages = [as_passage(Post.of(text, stats).text) for text in texts]
         embeddings = np.empty(len(texts), self.embedding_dtype)
         embeddings["vector"] = to_int8(torch.from_numpy(self.encoder.encode(passages)).float())
@@ -231,7 +302,6 @@ class TransformerModel(DistilledModel):
     """A transformer as the tower. The small tower stays, for the classifier's other features."""
 
     family = "transformer"
-    has_transformer = True
     config: TransformerConfig
 
     def __init__(
@@ -269,11 +339,11 @@ class TransformerModel(DistilledModel):
         return cls(config, tokenizer, prior, lexicon, SentenceEncoder.restore(config))
 
     def move(self, device: torch.device) -> Self:
-        self.transformer.network.to(device)
+        self.transformer.move(device)
         return super().move(device)
 
-    def quantizable_modules(self) -> list[nn.Module]:
-        return [self.transformer.network, *super().quantizable_modules()]
+    def quantize(self) -> None:
+        self.arithmetic = self.transformer.quantize()
 
     @property
     def is_english(self) -> bool:
@@ -301,9 +371,6 @@ class TransformerModel(DistilledModel):
 
     def vectors(self, records: np.ndarray) -> np.ndarray:
         return unit(records["vector"])
-
-    def upload(self, batches: Iterable[np.ndarray]) -> None:
-        """The transformer's cosines are computed on the host."""
 
     def predict_lists(self, lists: CandidateLists) -> np.ndarray:
         if lists.transformer_cosines is None:

@@ -51,7 +51,7 @@ def find_similar(
 
 def _open_forum(store: Store, config: Config, query: Text) -> StoredForum:
     match = config.match
-    model = load_ranker(match.model or DEFAULT_MODEL, match.device)
+    model = load_ranker(match.model or DEFAULT_MODEL, match.device, match.shortcuts)
     cache = Cache(store, config.store.cache)
     index = load_index(store, cache, save=False)
     with store.reading() as db:
@@ -71,7 +71,8 @@ def _scores(forum: StoredForum, config: Config, row: int, limit: int) -> dict[in
     reranking = None
     if config.match.reranker:
         needed = np.unique(np.r_[rows, listed.older_or_own[0], further.older_or_own[0]])
-        reranking = forum.reranking(load_reranker(config.match.reranker, corpus.model), needed)
+        reranker = load_reranker(config.match.reranker, corpus.model, config.match.shortcuts)
+        reranking = forum.reranking(reranker, needed)
     matcher = forum.matcher(reranking)
     matcher.build_indexes(rows)
     found = matcher.match(rows)

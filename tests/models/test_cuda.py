@@ -15,7 +15,6 @@ from dedup.io.batches import sliced
 from dedup.models.base import CandidateLists
 from dedup.models.bundle import load_model
 from dedup.models.device import halve_on_oom
-from dedup.models.quantization import quantize
 from dedup.models.transformer import SentenceEncoder
 from dedup.records import Entry, Text
 from dedup.retrieval import gpu
@@ -48,11 +47,9 @@ def all_scores(model):
 
 
 @pytest.mark.parametrize("name", ["cnn", "blstm"])
-def test_scores_in_full_and_in_half_precision(name):
+def test_scores(name):
     expected, model = all_scores(load_model(name, "cpu")), load_model(name, "cuda")
     np.testing.assert_allclose(all_scores(model), expected, atol=0.01)
-    assert quantize(model, TEXTS, STATS) == "fp16"
-    np.testing.assert_allclose(all_scores(model), expected, atol=0.02)
 
 
 @pytest.mark.parametrize("in_processes", [False, True])

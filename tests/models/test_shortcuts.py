@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from dedup.errors import DedupError
 from dedup.executors import encoding, local
 from dedup.executors.local import LocalExecutor
-from dedup.models import encoder, quantization
+from dedup.models import encoder
 from dedup.models.bundle import load_model
 from dedup.models.distilled import DistilledModel
 from dedup.models.tokens import CHARACTERS_PER_TOKEN, PackedTokens
@@ -34,43 +34,6 @@ POSTS = st.lists(st.sampled_from(SCRAPS) | st.characters(codec="utf-8")).map("".
 @pytest.fixture
 def model():
     return load_model("cnn", "cpu")
-
-
-def offer(monkeypatch, **ways):
-    """As on a processor that gains by these."""
-    monkeypatch.setattr(quantization, "_fastest_first", lambda _: ways)
-
-
-@pytest.mark.parametrize("name", quantization.CPU_PRECISIONS)
-def test_fewer_bits_give_nearly_the_same_scores(model, monkeypatch, name):
-    exact = all_scores(model)
-    offer(monkeypatch, **{name: quantization.CPU_PRECISIONS[name]})
-    assert quantization.quantize(model, TEXTS, STATS) == name
-    assert 0 < np.abs(all_scores(model) - exact).max() < 0.02
-
-
-def test_int8_gives_the_same_without_torchs_private_kernel(monkeypatch):
-    torch.manual_seed(0)
-    layer, inputs = quantization.Int8Linear(torch.nn.Linear(64, 32)), torch.randn(40, 64)
-    expected = layer(inputs)
-    monkeypatch.delattr(torch, "_int_mm")
-    torch.testing.assert_close(layer(inputs), expected)
-
-
-def test_arithmetic_that_strays_is_taken_back(model, monkeypatch):
-    exact = all_scores(model)
-    offer(monkeypatch, wrong=lambda layer: torch.nn.Linear(layer.in_features, layer.out_features))
-    assert quantization.quantize(model, TEXTS, STATS) == "fp32"
-    np.testing.assert_array_equal(all_scores(model), exact)
-
-
-def test_the_summary_names_the_arithmetic(lite, monkeypatch):
-    monkeypatch.setattr(quantization, "MIN_CPU_TEXTS", 1)
-    offer(monkeypatch, int8=quantization.Int8Linear)
-    assert lite.run()["arithmetic"] == "int8"
-    assert lite.groups() == EXAMPLE_CLUSTERS
-    configure("match.shortcuts = false")
-    assert lite.run("--full")["arithmetic"] == "fp32"
 
 
 def test_tables_for_every_word_change_no_score(model):
@@ -222,6 +185,6 @@ def test_the_gpu_benchmark_needs_no_database_library():
 def test_the_whole_job_on_a_gpu(lite, new_database):
     summary, on_cpu = lite.run("--device", "cuda"), Forum(new_database("sqlite"))
     on_cpu.run("--device", "cpu")
-    assert (summary["device"], summary["arithmetic"]) == ("cuda", "fp16")
+    assert (summary["device"], summary["arithmetic"]) == ("cuda", "fp32")
     assert lite.groups() == EXAMPLE_CLUSTERS
     assert set(lite.queue()) == set(on_cpu.queue())

@@ -9,10 +9,10 @@ import safetensors.torch
 import torch
 
 from dedup.models import quantization
-from dedup.models.bundle import TRANSFORMERS, load_model, save_model
+from dedup.models.bundle import load_model, save_model
 from dedup.models.transformer import SentenceEncoder, batches_by_length, default_prefix
 from dedup.records import Text
-from tests.support import EXAMPLE_CLUSTERS, Forum, facts, fetched, refusal
+from tests.support import EXAMPLE_CLUSTERS, Forum, configure, facts, fetched, refusal
 from tests.toy_forum import close, toy_forum
 
 pytestmark = pytest.mark.slow
@@ -72,7 +72,7 @@ def test_a_transformer_in_a_folder_is_adapted_and_watched_for_changes(
     file = tiny_transformer / "model.safetensors"
     weights = safetensors.torch.load(file.read_bytes())
     safetensors.torch.save_file({k: torch.zeros_like(v) for k, v in weights.items()}, file)
-    assert "has changed" in refusal("run", forum.url, "--full")
+    assert "has changed" in refusal("run", forum.url)
 
 
 def test_a_transformer_that_cannot_be_loaded(lite, tiny_transformer, monkeypatch):
@@ -125,17 +125,44 @@ def test_batches_hold_each_text_once_and_little_padding():
     assert len(batches) < 400
 
 
-@pytest.mark.parametrize("name", quantization.CPU_PRECISIONS)
-def test_a_reranker_in_fewer_bits_keeps_its_fingerprint_and_its_vectors(monkeypatch, name):
-    ways = {name: quantization.CPU_PRECISIONS[name]}
-    monkeypatch.setattr(quantization, "_fastest_first", lambda _: ways)
-    encoder = SentenceEncoder(TRANSFORMERS[fetched("minilm")], torch.device("cpu"), None)
+@pytest.fixture
+def with_bf16(monkeypatch):
+    """As on a processor that has instructions for it."""
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+
+
+def test_a_reranker_in_bf16_keeps_its_fingerprint_and_its_vectors(with_bf16):
+    encoder = SentenceEncoder(fetched("minilm"), torch.device("cpu"), None)
     texts = ["Why is the sky blue?", "Flat tyre", "Is it safe to eat eggs left out overnight? " * 9]
     exact, checksum = encoder.network.encode(texts), encoder.checksum
     np.testing.assert_allclose(encoder.encode(texts), exact, atol=1e-5)
 
-    assert encoder.quantize() == encoder.quantize() == name
+    assert encoder.quantize() == encoder.quantize() == "bf16"
     assert encoder.describe(encoder.tokenizer).transformer_sha256 == checksum
     rounded = encoder.encode(texts)
     assert np.abs(rounded - exact).max() > 1e-5
     assert np.vecdot(rounded, exact).min() > 0.99
+
+
+def test_arithmetic_that_strays_is_taken_back(tiny_transformer, with_bf16, monkeypatch):
+    encoder = SentenceEncoder(str(tiny_transformer), torch.device("cpu"), None)
+    exact = encoder.encode(["sell a redcat"])
+    monkeypatch.setattr(quantization, "HalfLinear", lambda *_: torch.nn.Identity())
+    assert encoder.quantize() == "fp32"
+    np.testing.assert_array_equal(encoder.encode(["sell a redcat"]), exact)
+
+
+def test_the_arithmetic_follows_the_processor_and_the_setting(lite, tiny_transformer, monkeypatch):
+    def run(has_bf16):
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bf16)
+        summary = lite.run("--reranker", tiny_transformer)
+        return summary["arithmetic"], (summary["reranking"] or {"read": 0})["read"]
+
+    arithmetic, texts = run(has_bf16=False)
+    assert arithmetic == "fp32"
+    assert run(has_bf16=True) == ("fp32", 0)  # an idle night loads nothing
+    lite.delete(9)
+    assert run(has_bf16=True) == ("bf16", texts - 1)
+    assert run(has_bf16=True) == ("bf16", 0)
+    configure("match.shortcuts = false")
+    assert run(has_bf16=True) == ("fp32", texts - 1)
