@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from enum import StrEnum
 from typing import Literal, NamedTuple
 
 Markup = Literal["auto", "plain", "html", "markdown", "bbcode", "s9e"]
@@ -73,6 +74,13 @@ class Link(NamedTuple):
     @classmethod
     def between(cls, one: str, other: str) -> "Link":
         return cls(one, other) if one < other else cls(other, one)
+
+
+class Verdict(StrEnum):
+    YES = "yes"
+    NO = "no"
+    RELATED = "related"  # the older topic helps, but is no duplicate
+    UNDO = "undo"  # withdraws an earlier verdict
 
 
 Verdicts = dict[Link, bool]  # True for a confirmed pair, False for a rejected one

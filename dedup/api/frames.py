@@ -11,9 +11,10 @@ from pydantic import ValidationError
 from dedup.config import Columns, Config
 from dedup.errors import InputError
 from dedup.io.files import as_id, column_key
-from dedup.records import Cluster, Link, age_order
+from dedup.records import Cluster, Link, Verdict, age_order
 from dedup.review.selection import PAIR_COLUMNS
 from dedup.review.sheet import Place, Sheet, parse_sheet
+from dedup.store.verdicts import Decision
 from dedup.store.views import Post
 
 DATE = "datetime64[us]"
@@ -47,6 +48,9 @@ def as_sheet(verdicts: pd.DataFrame | Iterable[Sequence[object]]) -> Sheet:
     except (KeyError, TypeError, ValueError):
         raise InputError(f"Give the verdicts as rows of {', '.join(VERDICT_COLUMNS)}.") from None
     texts = frame.where(frame.notna(), "").map(lambda value: as_id(str(value)))
+    if isinstance(verdicts, pd.DataFrame) and "related" in verdicts:  # as `verdicts()` gives them
+        is_related = verdicts["related"].isin([True]).to_numpy() & (texts["verdict"] == "False")
+        texts.loc[is_related, "verdict"] = Verdict.RELATED.value
     rows = texts.rename(columns=column_key).to_dict("records")
     return parse_sheet("the verdicts", ((Place(n, "row"), row) for n, row in enumerate(rows)))
 
@@ -58,7 +62,7 @@ def table(rows: Iterable[Sequence[object]], types: Mapping[str, str]) -> pd.Data
 
 def described_pairs(rows: Iterable[Mapping[str, object]]) -> pd.DataFrame:
     special = {"score": "float64", "at": DATE, "answered": "bool", "closed": "bool"}
-    names = [name for name in PAIR_COLUMNS if name not in ("pair", "verdict")]
+    names = [name for name in PAIR_COLUMNS if name not in ("pair", "verdict", "export")]
     types = {name: special.get(name.rpartition("_")[2], "str") for name in names}
     return table(([row[name] for name in names] for row in rows), types)
 
@@ -74,19 +78,21 @@ def members(clusters: Iterable[Cluster], posts: Mapping[str, Post]) -> pd.DataFr
     return table(rows, types | {"score": "float64", "size": "int64"} | POST)
 
 
-def decisions(
-    history: Mapping[Link, tuple[bool | None, str, datetime]], posts: Mapping[str, Post]
-) -> pd.DataFrame:
+def decisions(log: Mapping[Link, Decision], posts: Mapping[str, Post]) -> pd.DataFrame:
     def age(key: str) -> tuple[datetime, int, str]:
         return age_order(key, posts[key].created_at if key in posts else None)
 
     rows = (
-        [*sorted(link, key=age, reverse=True), *decision]
-        for link, decision in sorted(history.items())
-        if decision[0] is not None
+        [
+            *sorted(link, key=age, reverse=True),
+            *(last.verdict == Verdict.YES, last.origin, last.decided_at.replace(microsecond=0)),
+            last.verdict == Verdict.RELATED,
+        ]
+        for link, last in sorted(log.items())
+        if last.verdict != Verdict.UNDO
     )
     types = {"question_id": "str", "original_id": "str", "verdict": "bool"}
-    return table(rows, types | {"origin": "str", "decided_at": DATE})
+    return table(rows, types | {"origin": "str", "decided_at": DATE, "related": "bool"})
 
 
 def matches(found: Iterable[tuple[float, Post]]) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from dedup.errors import InputError
-from dedup.records import Kind, now
+from dedup.records import Kind
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
@@ -87,7 +87,10 @@ class Results:
         return frames.members(clusters, posts)
 
     def verdicts(self) -> pd.DataFrame:
-        """The verdicts in force: question_id, original_id, verdict, origin and decided_at."""
+        """The verdicts in force: question_id, original_id, verdict, origin, decided_at and related.
+
+        The verdict is True for a duplicate. For a related pair it is False, and `related` is True.
+        """
         from dedup.api import frames
         from dedup.store import verdicts, views
 
@@ -101,7 +104,8 @@ class Results:
 
         Args:
             verdicts: Rows of question_id, original_id and verdict, as a DataFrame or tuples.
-                A verdict is True or "yes", False or "no", or "undo". Rows without one are skipped.
+                A verdict is True or "yes", False or "no", "related" or "undo".
+                Rows without one are skipped.
 
         Returns:
             How many verdicts were new or changed.
@@ -111,13 +115,12 @@ class Results:
             StoreBusyError: If a run holds the store.
         """
         from dedup.api import frames
-        from dedup.review.importing import apply_sheet, contradiction_warning
+        from dedup.review.decisions import Reading
+        from dedup.review.importing import contradiction_warning, import_whole
 
         sheet = frames.as_sheet(verdicts)
-        with self._open(exclusive=True) as store:
-            log = store.load_verdicts()
-            with store.writing() as db:
-                imported = apply_sheet(db, log, sheet, now())
+        with self._open(exclusive=True) as store, store.writing() as db:
+            imported = import_whole(db, Reading(sheet, is_forced=True))
         for chain in imported.contradictions:
             warnings.warn(contradiction_warning(chain), stacklevel=2)
         return imported.applied

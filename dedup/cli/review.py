@@ -94,13 +94,18 @@ def export(
         lines.append(f"Next: open it in a browser, and save your verdicts as a file, then: {then}")
     elif noun == "pair" and written and not everything:
         then = call.next_command(f"import {shlex.quote(str(out))}", url)
-        lines.append(f"Next: put yes or no in its verdict column, then: {then}")
+        lines.append(f"Next: put yes, no or related in its verdict column, then: {then}")
     call.answer({"file": out, f"{noun}s": written}, *lines)
 
 
 @command("import")
 @click.argument("file", type=FILE)
-def import_(call: Invocation, file: Path) -> None:
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Apply it even over later verdicts, and even if it looks like another forum's.",
+)
+def import_(call: Invocation, file: Path, force: bool) -> None:
     """Apply the verdicts in FILE, and update the clusters.
 
     FILE is a reviewed CSV or workbook, the file that a review page saved,
@@ -110,9 +115,16 @@ def import_(call: Invocation, file: Path) -> None:
     from dedup.store import open_store
 
     with open_store(call.settings().store_url, exclusive=True) as store:
-        imported = import_verdicts(store, file)
+        imported = import_verdicts(store, file, force)
     for chain in imported.contradictions:
         log.warning(contradiction_warning(chain))
+    for disagreement in imported.disagreements:
+        log.warning(disagreement)
+    if imported.outdated and not imported.disagreements:
+        log.warning(
+            "Kept later verdicts over %s in this file. To apply it regardless, add --force.",
+            counted(imported.outdated, "verdict"),
+        )
     if imported.overruled:
         log.warning(
             "Kept the moderators' verdicts over %s in this file.",
@@ -126,6 +138,7 @@ def import_(call: Invocation, file: Path) -> None:
     call.answer(
         asdict(imported),
         f"{imported.confirmed:,} confirmed, {imported.rejected:,} rejected, "
-        f"{imported.withdrawn:,} withdrawn, {imported.unchanged:,} known already; "
+        + f"{imported.related:,} related, " * bool(imported.related)
+        + f"{imported.withdrawn:,} withdrawn, {imported.unchanged:,} known already; "
         f"{counted(imported.clusters, 'cluster')}.",
     )

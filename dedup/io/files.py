@@ -62,6 +62,9 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold()
 
 
+Faults = list[tuple[int, str]] | None  # each with its line
+
+
 class Quoting(Enum):
     DOUBLED = 'a quote inside quoted text is ""'
     BACKSLASH = 'it is \\", as Spark and MySQL write it'
@@ -101,26 +104,32 @@ class Table:
         first = f"It starts with {opening[0].strip()[:80]!r}." if opening else "It is empty."
         raise InputError(f"{self.path} has no header with {expected}. {first}")
 
-    def rows(self, *wanted: str) -> Iterator[tuple[int, dict[str, str]]]:
-        """Each row that is not blank, with the line on which it starts."""
-        for line, columns, cells in self.records(*wanted):
+    def rows(self, *wanted: str, faults: Faults = None) -> Iterator[tuple[int, dict[str, str]]]:
+        """Yield each row that is not blank, with the line on which it starts.
+
+        A row that cannot be read is an error, unless there is a list of `faults` to put it in.
+        """
+        for line, columns, cells in self.records(*wanted, faults=faults):
             yield line, dict(zip(columns, cells, strict=False))
 
-    def records(self, *unique: str) -> Iterator[Record]:
+    def records(self, *unique: str, faults: Faults = None) -> Iterator[Record]:
         """The rows that are not blank. An export made in pages repeats its header, or alters it."""
         columns, known = self.columns, set(self.columns)
         self._check_unique(columns, unique)
-        for line, _, cells in self._cells(self._quoting):
+        for line, _, cells in self._cells(self._quoting, faults):
             if _is_filler(cells):
                 continue
             if column_key(cells[0][:NAME_LIMIT]) in known and self._is_header(set(_keys(cells))):
                 columns = _keys(cells)
                 self._check_unique(columns, unique)
             elif any(map(str.strip, cells[len(columns) :])):
-                raise InputError(
-                    f"{self.path}, line {line} has more cells than the header. "
+                fault = (
+                    "has more cells than the header. "
                     f"Put quotes around text that holds {self.separator!r}, or name the column."
                 )
+                if faults is None:
+                    raise InputError(f"{self.path}, line {line} {fault}")
+                faults.append((line, f"it {fault}"))
             else:
                 yield Record(line, columns, cells)
 
@@ -155,7 +164,9 @@ class Table:
         lines = (cells for _, _, cells in self._cells(Quoting.NONE) if not _is_filler(cells))
         return not (quotes_join and all(len(cells) == width and cells[0] for cells in lines))
 
-    def _cells(self, quoting: Quoting) -> Iterator[tuple[int, int, list[str]]]:
+    def _cells(
+        self, quoting: Quoting, faults: Faults = None
+    ) -> Iterator[tuple[int, int, list[str]]]:
         """Yield each row's first line, last line and cells. A database's NULL is an empty cell."""
         raw: list[str] = []  # the lines of the present row
 
@@ -172,24 +183,29 @@ class Table:
             skipinitialspace=True,
             strict=True,
         )
-        line = self._header_line + 1
-        try:
-            for cells in parse(lines()):
-                if not self._nulls.isdisjoint(cells):
-                    # The parser does not say which cells had quotes, so mark those and parse again.
-                    marked = next(parse(QUOTED_WORD.sub(r'\1 "', text) for text in raw))
-                    pairs = zip(cells, marked, strict=True)
-                    cells = ["" if bare in self._nulls else cell for cell, bare in pairs]
-                yield line, line + len(raw) - 1, cells
+        line, reader = self._header_line + 1, parse(lines())
+        while True:
+            try:
+                for cells in reader:
+                    if not self._nulls.isdisjoint(cells):
+                        # The parser does not say which cells had quotes: mark them and parse again.
+                        marked = next(parse(QUOTED_WORD.sub(r'\1 "', text) for text in raw))
+                        pairs = zip(cells, marked, strict=True)
+                        cells = ["" if bare in self._nulls else cell for cell, bare in pairs]
+                    yield line, line + len(raw) - 1, cells
+                    line += len(raw)
+                    raw.clear()
+                return
+            except csv.Error as error:
+                if "field limit" in str(error):
+                    raise too_long(f"{self.path}, line {line}") from None
+                fault = 'a quote is misplaced or never closed. Inside quoted text, write " as "".'
+                if faults is None:
+                    raise InputError(f"{self.path}, line {line}: {fault}") from None
+                more = f" That affects the lines up to {line + len(raw) - 1}." * (len(raw) > 1)
+                faults.append((line, fault + more))
                 line += len(raw)
                 raw.clear()
-        except csv.Error as error:
-            if "field limit" in str(error):
-                raise too_long(f"{self.path}, line {line}") from None
-            raise InputError(
-                f"{self.path}, line {line}: a quote is misplaced or never closed. "
-                'Inside quoted text, write " as "".'
-            ) from None
 
 
 def _unescaped(escape: re.Match[str]) -> str:

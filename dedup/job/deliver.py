@@ -2,7 +2,8 @@
 
 from dedup.config import Config
 from dedup.records import Summary
-from dedup.review.folder import import_folder, send_sheet
+from dedup.review.folder import import_folder, open_folder, send_sheet
+from dedup.review.notify import announce
 from dedup.store import Store
 
 
@@ -18,5 +19,7 @@ def deliver(store: Store, config: Config, summary: Summary) -> None:
     """Write tonight's sheet and announce it."""
     if config.review.folder:
         sent = send_sheet(store, config.review)
-        summary.sheet, summary.sheet_pairs = sent.sheet, sent.pairs
+        summary.sheet, summary.sheet_pairs = str(sent.sheet) if sent.sheet else None, sent.pairs
+        tonight = {sent.sheet.name: sent.pairs} if sent.sheet else {}
         summary.warnings += sent.warnings
+        summary.warnings += announce(store, config.review, open_folder(config.review), tonight)

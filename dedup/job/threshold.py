@@ -18,7 +18,7 @@ from dedup.scoring.calibration import (
 )
 from dedup.store import views
 from dedup.store.metadata import Metadata
-from dedup.store.verdicts import VerdictLog
+from dedup.store.verdicts import MODERATOR, VerdictLog
 
 TOO_FEW_REVIEWS = (
     f"A precision needs {MIN_PER_CLASS} confirmed and {MIN_PER_CLASS} rejected pairs, reviewed "
@@ -45,7 +45,7 @@ def threshold_spec(
 ) -> ThresholdSpec:
     """What is named now holds from now on. Otherwise, what was named last."""
     if config.precision and not model.is_calibrated:
-        labels = np.array(list(log.reviewed().values()), bool)
+        labels = np.array(list(log.in_force(MODERATOR).values()), bool)
         if not has_both_classes(labels):
             raise InputError(
                 f"{TOO_FEW_REVIEWS} Import a reviewed export first, or give --threshold instead."
@@ -80,7 +80,7 @@ def choose_threshold(
 ) -> Threshold:
     if not spec.precision:
         return Threshold(spec.threshold or model.threshold)
-    scores, labels = _reviewed_scores(db, model, log.reviewed())
+    scores, labels = _reviewed_scores(db, model, log.in_force(MODERATOR))
     if not model.is_calibrated and not has_both_classes(labels):
         warning = f"{TOO_FEW_REVIEWS} The model's own threshold holds meanwhile."
         return Threshold(model.threshold, None, (warning,))

@@ -1,6 +1,5 @@
 """The review page: one offline HTML file, on which moderators judge a pair at a time."""
 
-import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from heapq import nlargest
@@ -9,15 +8,8 @@ from dedup.records import Link
 from dedup.review import html
 from dedup.review.sheet import pair_key
 
-MAX_PAIRS = 20_000  # about 50 MB on a support forum
 MAX_RECORDED = 20_000  # older verdicts are merely saved again, which changes nothing
-PAIR_KEY = re.compile(r'"pair": "([^"]+)"')  # inside a post's text, quotes are escaped
 EPOCH = datetime(1970, 1, 1)
-
-
-def long_excerpt(body: str) -> str:
-    """Keep the whole stored body, since the one line in which two posts differ can be anywhere."""
-    return body
 
 
 def render(
@@ -43,7 +35,3 @@ def render(
         "pairs": list(pairs),
     }
     return html.render("page.html", data=data)
-
-
-def pair_keys(page: str) -> list[str]:
-    return PAIR_KEY.findall(page)

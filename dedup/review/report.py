@@ -33,7 +33,8 @@ def overview(db: sa.Connection, log: VerdictLog) -> dict[str, Any]:
         "flagged": queue_length(db, verdicts.binding(db, log), stored.threshold),
         "clusters": views.cluster_sizes(db).total(),
         "confirmed": given[True],
-        "rejected": given[False],
+        "rejected": given[False] - len(log.related()),
+        "related": len(log.related()),
         "runs": metadata.latest_runs(db, RUNS_SHOWN),
     }
 
@@ -49,7 +50,7 @@ def write_report(store: Store, out: Path, limit: int) -> None:
         page = html.render(
             "report.html",
             **facts,
-            reviewed=Counter(log.reviewed().values()),
+            reviewed=Counter(log.in_force(verdicts.MODERATOR).values()),
             months=_repeats_by_month(db),
             evaluation=metadata.load(db).evaluation,
             scores=charts.score_bars(views.best_scores(db), facts["threshold"]),

@@ -1,6 +1,6 @@
 """Which pairs moderators get, and what they are told about each."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -10,18 +10,19 @@ import sqlalchemy as sa
 from dedup.clustering.duplicates import undecided
 from dedup.errors import InputError
 from dedup.io.batches import batched
-from dedup.records import Kind, Link, Pair
+from dedup.records import Kind, Link, Pair, Verdict, Verdicts
 from dedup.review.sheet import pair_key
-from dedup.store import Store, metadata, verdicts, views
+from dedup.store import Store, metadata, replies, sheets, verdicts, views
 from dedup.store.verdicts import VerdictLog
 
-PAIRS_PER_BATCH = 900
+PAIRS_PER_BATCH = 5000
+POSTS_KEPT = 1_000_000  # in memory, since a question is in several pairs
 PAIR_COLUMNS = [
     *("pair", "verdict", "score", "question_id", "original_id"),
     *("question_title", "original_title", "question_excerpt", "original_excerpt"),
     *("question_created_at", "original_created_at", "question_url", "original_url"),
     *("kind", "question_category", "original_category"),
-    *("original_answered", "original_closed", "question_closed"),
+    *("original_answered", "original_closed", "question_closed", "original_answer", "export"),
 ]
 
 ListedPair = tuple[str, str, float | None]  # a pair that only a verdict makes has no score
@@ -38,51 +39,85 @@ class Selection:
     kind: Kind | None = None
     open_only: bool = False
     limit: int | None = None
+    threshold: float | None = None  # in place of the store's
+
+    @property
+    def is_queue(self) -> bool:
+        return not (self.everything or self.top)
 
 
-def select_pairs(db: sa.Connection, log: VerdictLog, wanted: Selection) -> list[ListedPair]:
-    """Best first. With `top`, a question's pairs stay together, at the place of its best."""
+def select_pairs(
+    db: sa.Connection, log: VerdictLog, wanted: Selection, sent: Set[Link] | None = None
+) -> list[ListedPair]:
+    """Return the pairs, best first. With `top`, a question's pairs stay together.
+
+    `sent` names the pairs that are not new, where that is not all that were ever sent.
+    """
     if wanted.kind and not views.has_authors(db):
         raise InputError(
             "The store knows no authors, so it cannot tell reposts from repeats. "
             "Name their column as source.columns.author in the config, and do `dedup run`."
         )
+    if sent is None:
+        sent = sheets.load_sent(db).keys() if wanted.new else set()
     decided = verdicts.binding(db, log)
-    is_queue = not (wanted.everything or wanted.top)
-    scored = views.ranked_pairs(db, metadata.load(db).threshold if is_queue else 0, wanted.since)
+    floor = (wanted.threshold or metadata.load(db).threshold) if wanted.is_queue else 0
+    # The database sorts, and gives only the first rows. If too few of them pass, it is asked again.
+    rows = 2 * wanted.limit + len(sent) + len(decided) if wanted.limit and not wanted.top else None
+    while True:
+        ranked = views.ranked_pairs(db, floor, wanted.since, rows)
+        is_all = not rows or len(ranked) < rows
+        pairs = _passing(db, log, decided, sent, wanted, ranked, is_all)
+        if is_all or not rows or len(pairs) >= (wanted.limit or 0):
+            return pairs[: wanted.limit]
+        rows *= 10
+
+
+def _passing(
+    db: sa.Connection,
+    log: VerdictLog,
+    decided: Verdicts,
+    sent: Set[Link],
+    wanted: Selection,
+    ranked: list[Pair],
+    is_all: bool,
+) -> list[ListedPair]:
+    ranked = list(filter(_admits(db, wanted, ranked), ranked))
+    if wanted.is_queue:
+        # A pair that was sent stands for all those between the same two confirmed groups.
+        return list(undecided(ranked, dict.fromkeys(sent, False) | decided))
+
+    rejected = {link for link, yes in decided.items() if not yes} - log.related()
+    ranked = _without(ranked, rejected)
+    if wanted.top:
+        judged = decided.keys() if wanted.new and not wanted.everything else set()
+        return list(_without(_best_of_each(ranked, wanted.top), {*sent, *judged}))
     unscored: list[ListedPair] = []
-    if wanted.everything and not wanted.top:
-        links = decided.keys() - {Link.between(*pair[:2]) for pair in scored}
-        unscored = [(*ends, None) for ends in views.dated(db, links, wanted.since)]
-
-    admits = _filter(db, wanted, [*scored, *unscored])
-    scored, unscored = (
-        [pair for pair in scored if admits(pair) and decided.get(Link.between(*pair[:2]), True)],
-        [pair for pair in unscored if admits(pair) and decided[Link.between(*pair[:2])]],
-    )
-    if is_queue:
-        scored = undecided(scored, decided)
-    elif wanted.top:
-        scored = _best_of_each(scored, wanted.top)
-    sent = verdicts.load_exported(db) if wanted.new else set()
-    if wanted.new and not wanted.everything:
-        sent |= decided.keys()
-    pairs = [pair for pair in (*scored, *unscored) if Link.between(*pair[:2]) not in sent]
-    return pairs[: wanted.limit]
+    if is_all:
+        confirmed = {link for link in decided.keys() & log.keys() if decided[link]} - set(sent)
+        stored = views.pairs_of(db, {end for link in confirmed for end in link})
+        confirmed -= {Link.between(*pair[:2]) for pair, _ in stored}
+        unscored = [(*ends, None) for ends in views.dated(db, confirmed, wanted.since)]
+    return [*_without(ranked, sent), *filter(_admits(db, wanted, unscored), unscored)]
 
 
-def _filter(
-    db: sa.Connection, wanted: Selection, pairs: Iterable[ListedPair]
+def _without(pairs: list[Pair], links: Set[Link]) -> list[Pair]:
+    ends = {end for link in links for end in link}  # spares making a link of every pair
+    return [pair for pair in pairs if pair[0] not in ends or Link.between(*pair[:2]) not in links]
+
+
+def _admits(
+    db: sa.Connection, wanted: Selection, pairs: Sequence[ListedPair]
 ) -> Callable[[ListedPair], bool]:
     if not (wanted.kind or wanted.open_only):
-        return lambda _: True
+        return bool
     details = views.details(db, (end for pair in pairs for end in pair[:2]))
 
     def admits(pair: ListedPair) -> bool:
         question, original = details.get(pair[0]), details.get(pair[1])
         if not question or not original or (wanted.open_only and question.closed):
             return False
-        return wanted.kind in (None, _kind(question, original, has_authors=True))
+        return wanted.kind in (None, _kind(question.author, original.author))
 
     return admits
 
@@ -94,38 +129,61 @@ def _best_of_each(ranked: Iterable[Pair], top: int) -> list[Pair]:
     return [pair for own in by_question.values() for pair in own[:top]]
 
 
-def _kind(question: views.Details, original: views.Details, has_authors: bool) -> Kind | None:
+def _kind(author: str, original_author: str) -> Kind:
     """A guest's or a deleted user's post counts as someone else's."""
-    if not has_authors:
-        return None
-    return "repost" if question.author and question.author == original.author else "repeat"
+    return "repost" if author and author == original_author else "repeat"
 
 
-def describe_pairs(
+def pair_rows(
     store: Store,
     log: VerdictLog,
     pairs: Iterable[ListedPair],
-    shorten: Callable[[str], str] = views.excerpt,
-) -> Iterator[dict[str, Any]]:
-    """Each pair's values for PAIR_COLUMNS."""
+    export: str = "",
+    *,
+    whole_bodies: bool = False,
+) -> Iterator[tuple[Any, ...]]:
+    """Yield each pair's values for PAIR_COLUMNS. No transaction stays open between batches."""
     with store.reading() as db:
-        has_authors = views.has_authors(db)
-    decided = log.in_force()
+        has_authors, has_replies = views.has_authors(db), replies.exist(db)
+    shown = {
+        ends: last.verdict.value
+        for link, last in log.items()
+        if last.verdict in (Verdict.YES, Verdict.RELATED)
+        for ends in (link, link[::-1])
+    }
+    topics: dict[str, tuple[Any, ...]] = {}
     for batch in batched(pairs, PAIRS_PER_BATCH):
-        ids = {end for pair in batch for end in pair[:2]}
+        if len(topics) > POSTS_KEPT:
+            topics.clear()
         with store.reading() as db:
-            posts, details = views.posts(db, ids, shorten), views.details(db, ids)
-        here = posts.keys() & details.keys()  # a run may just have removed one
+            missing = {end for pair in batch for end in pair[:2] if end not in topics}
+            topics |= _topics(db, missing, whole_bodies)
+            answers = replies.answers(db, (pair[1] for pair in batch)) if has_replies else {}
         for question, original, score in batch:
-            if question not in here or original not in here:
+            new, old = topics.get(question), topics.get(original)
+            if not new or not old:  # a run may just have removed one
                 continue
-            row = {
-                "pair": pair_key(question, original),
-                "verdict": "yes" if decided.get(Link.between(question, original)) else "",
-                "score": score,
-                "kind": _kind(details[question], details[original], has_authors) or "",
-            }
-            for side, key in (("question", question), ("original", original)):
-                values = posts[key]._asdict() | details[key]._asdict()
-                row |= {f"{side}_{name}": value for name, value in values.items()}
-            yield {name: row[name] for name in PAIR_COLUMNS}
+            title, excerpt, asked, url, author, category, _, closed = new
+            old_title, old_excerpt, old_asked, old_url, old_author, old_category, *states = old
+            verdict = shown.get((question, original), "")
+            yield (
+                *(pair_key(question, original), verdict, score, question, original),
+                *(title, old_title, excerpt, old_excerpt, asked, old_asked, url, old_url),
+                *(_kind(author, old_author) if has_authors else "", category, old_category),
+                *states,
+                closed,
+                answers[original].excerpt if original in answers else "",
+                f"{export}-{verdict}" if verdict else export,
+            )
+
+
+def _topics(db: sa.Connection, ids: Set[str], whole_bodies: bool) -> dict[str, tuple[Any, ...]]:
+    posts = views.posts(db, ids, str) if whole_bodies else views.posts(db, ids)
+    details = views.details(db, ids)
+    return {key: post[1:] + details[key] for key, post in posts.items() if key in details}
+
+
+def describe_pairs(
+    store: Store, log: VerdictLog, pairs: Iterable[ListedPair]
+) -> Iterator[dict[str, Any]]:
+    return (dict(zip(PAIR_COLUMNS, row, strict=True)) for row in pair_rows(store, log, pairs))

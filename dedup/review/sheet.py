@@ -1,6 +1,5 @@
 """A review sheet: cells that a spreadsheet neither runs nor alters, and the verdicts it returns."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,18 +13,26 @@ from xxhash import xxh3_128_hexdigest
 from dedup.errors import InputError
 from dedup.io.files import MEANINGS, ROUNDED, Table, as_id, column_key
 from dedup.io.streams import TextFile, plain_name
-from dedup.records import ID_LENGTH, Link, in_utc
+from dedup.records import ID_LENGTH, Link, Verdict, in_utc
 from dedup.review.workbook import is_workbook, read_workbook
+from dedup.store.verdicts import CLOSURE, MODERATOR, SOURCE
 
 FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n\0]")
 # The start of a cell, marked by NUL, or a separator; and then what may begin a formula.
 MAYBE_FORMULA = re.compile(r'[\0,;](?:"?[=+\-@\uff1d\uff0b\uff0d\uff20]|(?<=\0)\s)')
 INTEGER = re.compile(r"-\d+")
 PAIR_KEY = re.compile(r"[pP]([A-Za-z0-9%.~-]+)_([A-Za-z0-9%.~-]+)")
+# An export's id. Where dedup itself filled in the row's verdict, that follows it.
+EXPORT = re.compile(r"(x[0-9a-f]{12})(?:-(yes|related))?")
+NEEDLESS_ENDING = re.compile(r"(?<=\d)[.,]0+$|[.!]+$")  # of 1.0, or of "yes!"
 
-COLUMNS = ("pair", "verdict", "questionid", "duplicateid", "originalid", "origin")
+COLUMNS = ("pair", "verdict", "questionid", "duplicateid", "originalid", "origin", "export")
 EXPECTED = "the columns pair and verdict, or duplicate_id and original_id"
-UNREVIEWED = {"source", "closure"}  # origins, in saved verdicts
+# Columns that only dedup writes. A file without any is a list that someone typed.
+OUR_COLUMNS = {"export", "score", "questiontitle", "originaltitle", "reviewedat", "decidedat"}
+VERDICTS = {True: Verdict.YES, False: Verdict.NO, None: Verdict.UNDO}
+WORDS = {word: VERDICTS[meaning] for word, meaning in MEANINGS.items()}
+WORDS |= dict.fromkeys(("related", "r"), Verdict.RELATED)
 
 
 def as_text(value: str, separator: str = ",") -> str:
@@ -47,7 +54,9 @@ def from_text(cell: str) -> str:
 
 
 def pair_key(question_id: str, original_id: str) -> str:
-    """Both ids after a letter, so that it is taken for no number or date."""
+    """Join both ids after a letter, so that no spreadsheet takes them for a number or a date."""
+    if (both := question_id + original_id).isalnum() and both.isascii():  # nearly all, and quick
+        return f"p{question_id}_{original_id}"
     escaped = (quote(end, safe="").replace("_", "%5F") for end in (question_id, original_id))
     return "p" + "_".join(escaped)
 
@@ -69,20 +78,23 @@ class Place(NamedTuple):
 class SheetRow(NamedTuple):
     place: Place
     link: Link
-    verdict: bool | None  # None withdraws an earlier one
-    is_closure: bool
-    given_at: datetime | None = None  # the review page and backups say when
+    verdict: Verdict
+    origin: str = MODERATOR
+    export: str = ""
+    is_prefilled: bool = False  # dedup wrote this verdict, to show the one in force
+    stated_at: datetime | None = None  # the review page and backups say when it was decided
+    reviewer: str = ""  # a digest that all the files from one browser share
+    titles: Mapping[str, str] = {}  # by question id
 
 
 @dataclass
 class Sheet:
     name: str  # for messages
     is_review: bool = False  # an export that came back, rather than closures or saved verdicts
+    is_bare: bool = True  # it has none of OUR_COLUMNS
     entries: list[SheetRow] = field(default_factory=list)
     faults: list[tuple[Place, str]] = field(default_factory=list)
-
-    def moderators_verdicts(self) -> dict[Link, bool | None]:
-        return {row.link: row.verdict for row in self.entries if not row.is_closure}
+    exports: set[str] = field(default_factory=set)  # of its rows, judged or not
 
 
 Rows = Iterable[tuple[Place, Mapping[str, str]]]  # each with a cell for every column, by its key
@@ -93,29 +105,28 @@ def _is_header(keys: set[str]) -> bool:
     return ("verdict" in keys and has_pair) or keys >= {"duplicateid", "originalid"}
 
 
-def sheet_key(path: Path) -> str:
-    return xxh3_128_hexdigest(os.fsencode(path.resolve()))
-
-
 def read_sheet(path: Path) -> Sheet:
     if plain_name(path).suffix in (".7z", ".xml"):
-        # Imported here, as the sources bring SQLAlchemy, which training on files does without.
         from dedup.sources.stackexchange import read_duplicate_links
 
         links = enumerate(sorted(read_duplicate_links(path)), 1)
-        rows = [SheetRow(Place(number), link, True, True) for number, link in links]
+        rows = [SheetRow(Place(number), link, Verdict.YES, CLOSURE) for number, link in links]
         return Sheet(str(path), entries=rows)
-    return parse_sheet(str(path), workbook_rows(path) if is_workbook(path) else _table_rows(path))
-
-
-def _table_rows(path: Path) -> Rows:
-    table = Table(TextFile(path, lenient=True), _is_header, EXPECTED)
+    if is_workbook(path):
+        return parse_sheet(str(path), _workbook_rows(path))
+    table, faults = (
+        Table(TextFile(path, lenient=True), _is_header, EXPECTED),
+        list[tuple[int, str]](),
+    )
     blank = dict.fromkeys(table.columns, "")
-    return ((Place(line), blank | cells) for line, cells in table.rows(*COLUMNS))
+    lines = table.rows(*COLUMNS, faults=faults)
+    sheet = parse_sheet(str(path), ((Place(line), blank | cells) for line, cells in lines))
+    sheet.faults += [(Place(line), fault) for line, fault in faults]
+    return sheet
 
 
-def workbook_rows(path: Path) -> Iterator[tuple[Place, dict[str, str]]]:
-    """From every tab that has our columns, as moderators may share a sheet out."""
+def _workbook_rows(path: Path) -> Iterator[tuple[Place, dict[str, str]]]:
+    """Yield the rows of every tab that has our columns, as moderators may share a sheet out."""
     tabs, has_header = read_workbook(path), False
     for tab, rows in tabs.items():
         columns: list[str] = []
@@ -133,42 +144,67 @@ def workbook_rows(path: Path) -> Iterator[tuple[Place, dict[str, str]]]:
 
 
 def parse_sheet(name: str, rows: Rows) -> Sheet:
+    """Sort the rows that have a verdict into entries and faults."""
     sheet = Sheet(name)
-    first: dict[Link, SheetRow] = {}
+    first: dict[tuple[Link, datetime | None], SheetRow] = {}
+    contested = set()
     for place, cells in rows:
-        has_verdicts = "verdict" in cells
-        sheet.is_review |= has_verdicts and "decidedat" not in cells
+        sheet.is_review |= "verdict" in cells and "decidedat" not in cells
+        sheet.is_bare &= OUR_COLUMNS.isdisjoint(cells)
+        if export := EXPORT.fullmatch(cells.get("export", "").strip().lower()):
+            sheet.exports.add(export[1])
         word = cells.get("verdict", "yes").strip()
         if not word or word.lower() == "verdict":  # undecided, or the header of a pasted sheet
             continue
         try:
-            is_closure = not has_verdicts or cells.get("origin", "").strip().lower() in UNREVIEWED
-            entry = SheetRow(place, _link(cells), _meaning(word), is_closure, _time(cells))
+            entry = _entry(name, place, cells, word, export)
         except ValueError as fault:
             sheet.faults.append((place, str(fault)))
             continue
-        earlier = first.setdefault(entry.link, entry)
-        if earlier.verdict != entry.verdict:
+        key = entry.link, entry.stated_at
+        earlier = first.setdefault(key, entry)
+        if earlier.is_prefilled:
+            first[key] = entry
+        elif earlier.verdict != entry.verdict and not entry.is_prefilled:
             sheet.faults.append((place, f"{earlier.place} gives this pair another verdict"))
-    sheet.entries = list(first.values())
+            contested.add(key)
+    sheet.entries = [entry for key, entry in first.items() if key not in contested]
     return sheet
 
 
+def _entry(
+    name: str, place: Place, cells: Mapping[str, str], word: str, export: re.Match[str] | None
+) -> SheetRow:
+    question, original = _ends(cells)
+    if not (verdict := WORDS.get(NEEDLESS_ENDING.sub("", word.lower()))):
+        raise ValueError(f"{word[:40]!r} is no verdict; write yes, no, related, undo or nothing")
+    origin = cells.get("origin", "").strip().lower() if "verdict" in cells else CLOSURE
+    stated_at = _time(cells)
+    # The pages of release 0.2.0 name no reviewer, but their files differ only in a date.
+    reviewer = stated_at and (cells.get("reviewer") or re.sub(r"\d", "", Path(name).stem))
+    return SheetRow(
+        place,
+        Link.between(question, original),
+        verdict,
+        # A forum only ever closes a pair, so any other verdict is a person's.
+        origin if origin in (SOURCE, CLOSURE) and verdict == Verdict.YES else MODERATOR,
+        export[1] if export else "",
+        bool(export and export[2] == verdict and not stated_at),
+        stated_at,
+        "" if reviewer is None else xxh3_128_hexdigest(reviewer.encode(errors="replace")),
+        {question: cells.get("questiontitle", ""), original: cells.get("originaltitle", "")},
+    )
+
+
 def _time(cells: Mapping[str, str]) -> datetime | None:
+    text = cells.get("reviewedat") or cells.get("decidedat", "")
     try:
-        return in_utc(datetime.fromisoformat(cells.get("reviewedat") or cells.get("decidedat", "")))
+        return in_utc(datetime.fromisoformat(text.strip()))
     except (ValueError, OverflowError):
         return None
 
 
-def _meaning(word: str) -> bool | None:
-    try:
-        return MEANINGS[word.lower().rstrip(".!")]
-    except KeyError:
-        raise ValueError(f"{word[:40]!r} is no verdict; write yes, no, undo or nothing") from None
-
-
-def _link(cells: Mapping[str, str]) -> Link:
+def _ends(cells: Mapping[str, str]) -> tuple[str, str]:
     if key := cells.get("pair", "").strip():
         if not (ends := ids_in_key(key)):
             raise ValueError(f"{key[:40]!r} is not a pair as dedup wrote it, such as p12_7")
@@ -181,4 +217,4 @@ def _link(cells: Mapping[str, str]) -> Link:
         raise ValueError("the row does not name two questions")
     if ends[0] == ends[1]:
         raise ValueError(f"question {ends[0]} is paired with itself")
-    return Link.between(*ends)
+    return ends

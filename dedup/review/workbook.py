@@ -36,6 +36,7 @@ WIDTHS = {
     "url": 30,
     "category": 18,
     "pair": 16,
+    "export": 18,
 }
 WRAPPED = ("title", "excerpt", "answer", "reply", "label")
 LINKED = ("_id", "url")  # not the titles, as LibreOffice does not wrap a link
@@ -43,7 +44,7 @@ LINE_HEIGHT, MAX_LINES = 15, 8  # points
 
 
 def write_workbook(stream: IO[bytes], header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
-    """An id links to its post, and the verdict column offers yes and no."""
+    """An id links to its post, and the verdict column offers yes, no and related."""
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.utils import get_column_letter
@@ -144,7 +145,7 @@ def _verdict_list(letter: str, rows: int) -> Any:
     from openpyxl.worksheet.datavalidation import DataValidation
 
     # It shows no error, so that y and n can be typed.
-    choices = DataValidation(type="list", formula1='"yes,no"', allow_blank=True)
+    choices = DataValidation(type="list", formula1='"yes,no,related"', allow_blank=True)
     choices.add(f"{letter}2:{letter}{rows + 1}")
     return choices
 

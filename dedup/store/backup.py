@@ -11,6 +11,7 @@ from dedup.errors import DedupError
 from dedup.io.database import Database
 from dedup.io.files import VERDICT_WORDS, writing
 from dedup.records import now
+from dedup.store import verdicts
 
 # The table as the releases up to 0.2.0 left it.
 VERDICTS = sa.table(
@@ -23,10 +24,7 @@ VERDICTS = sa.table(
 
 def save_verdicts(db: sa.Connection, database: Database) -> Path | None:
     """Write a file that `dedup import` reads, and return it. Without verdicts, there is none."""
-    rows = [
-        [_pair(first, second), VERDICT_WORDS[is_duplicate][0], origin, decided_at]
-        for first, second, origin, is_duplicate, decided_at in db.execute(VERDICTS.select())
-    ]
+    rows = _rows(db)
     if not rows:
         return None
     name = f"dedup-verdicts-before-upgrade-{now():%Y-%m-%d-%H%M%S}.csv"
@@ -34,6 +32,18 @@ def save_verdicts(db: sa.Connection, database: Database) -> Path | None:
         return _write((database.file.parent if database.file else Path.cwd()) / name, rows)
     except DedupError:  # a service may start in a folder that it cannot write to
         return _write(Path(tempfile.gettempdir(), name), rows)
+
+
+def _rows(db: sa.Connection) -> list[list[object]]:
+    tables = sa.inspect(db)
+    if not tables.has_table(VERDICTS.name):  # a migration on MySQL was killed as it renamed it
+        return []
+    if any(column["name"] == "is_duplicate" for column in tables.get_columns(VERDICTS.name)):
+        return [
+            [_pair(first, second), VERDICT_WORDS[is_duplicate][0], origin, decided_at]
+            for first, second, origin, is_duplicate, decided_at in db.execute(VERDICTS.select())
+        ]
+    return [[_pair(*link), *last[:3]] for link, last in verdicts.load(db).items()]
 
 
 def _pair(*ids: str) -> str:

@@ -22,7 +22,7 @@ ESCAPE = re.compile("\x1a([0-9a-f]+);")
 
 _escaping: WeakSet[sa.Dialect] = WeakSet()  # each connection has a dialect of its own
 
-REVISION = "0005"
+REVISION = "0006"
 VERSION_TABLE = "dedup_alembic_version"
 
 ID = sa.String(ID_LENGTH)
@@ -186,25 +186,31 @@ pair_features = _table(
     data=BYTES,
     is_fitted=sa.Boolean,
 )
-verdicts = _table(
+verdicts = _table(  # the verdict log; store/verdicts.py explains its columns
     "dedup_verdicts",
-    key="first_id second_id",
-    nullable="is_duplicate",
+    key="first_id second_id number",
+    nullable="stated_at",
     first_id=ID,
     second_id=ID,
-    is_duplicate=sa.Boolean,  # NULL once withdrawn, so that the source cannot bring it back
+    number=sa.Integer,  # among the pair's rows, in the order in which they were added
+    verdict=sa.String(16),
     origin=sa.String(16),
     decided_at=MOMENT,
+    export=DIGEST,
+    stated_at=MOMENT,
+    reviewer=DIGEST,
+    file=AnyText,
 )
-exported = _table("dedup_exported", key="first_id second_id", first_id=ID, second_id=ID)
-sheet_verdicts = _table(  # what each sheet said when it was last imported
-    "dedup_sheet_verdicts",
-    key="sheet first_id second_id",
-    nullable="is_duplicate",
-    sheet=DIGEST,  # of its path
-    first_id=ID,
-    second_id=ID,
-    is_duplicate=sa.Boolean,
+exports = _table("dedup_exports", key="id", id=DIGEST, sheet=sa.String(64), due_at=MOMENT)
+exported = _table(
+    "dedup_exported", key="first_id second_id", first_id=ID, second_id=ID, export=DIGEST
+)
+sheet_versions = _table(
+    "dedup_sheet_versions",
+    key="content modified",
+    content=DIGEST,
+    modified=sa.BigInteger,
+    exports=sa.Text,
 )
 runs = _table(
     "dedup_runs",

@@ -69,8 +69,16 @@ def removed_ids(db: sa.Connection) -> set[str]:
     return set(ids_in_state(db, State.REMOVED))
 
 
-def ranked_pairs(db: sa.Connection, min_score: float, since: datetime | None = None) -> list[Pair]:
-    """The pairs that score `min_score` or more, best first, in the same order on every database."""
+def titles(db: sa.Connection, ids: Iterable[str]) -> dict[str, str]:
+    query = sa.select(*questions.c["id", "title", "state"])
+    found = bulk.select(db, query, questions.c.id, ids)
+    return {key: title for key, title, state in found if state != State.REMOVED}
+
+
+def ranked_pairs(
+    db: sa.Connection, min_score: float, since: datetime | None = None, limit: int | None = None
+) -> list[Pair]:
+    """Return the pairs that score `min_score` or more, best first, in one order on any database."""
     query = pairs.select().where(pairs.c.score >= min_score)
     if since and min_score:
         query = query.join(questions, questions.c.id == pairs.c.question_id).where(asked >= since)
@@ -78,9 +86,13 @@ def ranked_pairs(db: sa.Connection, min_score: float, since: datetime | None = N
         query = query.where(
             pairs.c.question_id.in_(sa.select(questions.c.id).where(asked >= since))
         )
-    removed = removed_ids(db)
-    found = (Pair(*row) for row in bulk.stream(db, query) if removed.isdisjoint(row[:2]))
-    return sorted(found, key=lambda pair: (-pair.score, len(pair.question_id), pair))
+    ends = pairs.c["question_id", "original_id"]
+    if removed_ids(db):
+        removed = sa.select(questions.c.id).where(questions.c.state == State.REMOVED)
+        query = query.where(*(end.not_in(removed.correlate(None)) for end in ends))
+    by_bytes = (end.collate("C") if db.dialect.name == "postgresql" else end for end in ends)
+    query = query.order_by(pairs.c.score.desc(), sa.func.char_length(ends[0]), *by_bytes)
+    return list(map(Pair._make, bulk.stream(db, query.limit(limit))))
 
 
 def dated(db: sa.Connection, links: Set[Link], since: datetime | None) -> list[tuple[str, str]]:
@@ -135,7 +147,8 @@ def cluster_sizes(db: sa.Connection) -> Counter[int]:
 
 def snapshot(db: sa.Connection, log: VerdictLog, limit: int | None = None) -> Snapshot:
     """The forum and its verdicts. With more than `limit` questions, a sample of it."""
-    entries, binding = oldest_first(db), verdicts.binding(db, log)
+    entries, related = oldest_first(db), log.related()
+    binding = {link: yes for link, yes in verdicts.binding(db, log).items() if link not in related}
     if limit and len(entries) > limit:
         entries = _sample(entries, list(binding), limit)
     closures = binding.keys() - log.reviewed().keys()

@@ -76,10 +76,10 @@ class Story:
         shutil.copy(path, path.with_stem(f"copy-{self.last_id}"))
 
     def import_sheet(self):
-        """By hand, which applies all that it says."""
+        """With --force, which applies all that the moderators wrote in it."""
         path = self.rng.choice(sorted(Path("review").iterdir()))
         said = {pair: verdict for pair, verdict in cells(path).items() if verdict}
-        self.forum.do("import", path)
+        self.forum.do("import", path, "--force")
         self.expected |= said
         self.unread = {pair: self.unread[pair] for pair in self.unread.keys() - said}
 

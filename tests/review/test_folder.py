@@ -129,11 +129,11 @@ def test_faulty_and_open_sheets_are_reported_and_left_alone(lite):
     assert len(summary["warnings"]) == 3
     for cause in ("'perhaps' is no verdict", "open.csv is open", "cut.xlsx is damaged"):
         assert any(cause in warning for warning in summary["warnings"])
-    assert held(lite) == {"p25_4": "no"}
+    assert held(lite) == {"p11_2": "no", "p25_4": "no"}
     assert {path: path.read_bytes() for path in Path("review").iterdir()} == before
 
     fill_in(sheet, {"p18_3": "yes"})
-    assert lite.run()["imported"] == 2
+    assert lite.run()["imported"] == 1
 
 
 def test_a_new_store_takes_the_folders_verdicts_before_it_writes_a_sheet(lite):

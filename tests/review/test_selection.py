@@ -100,7 +100,6 @@ def test_standard_output_gets_the_csv_and_nothing_else(lite):
     lite.edit(15, title="How do I fix a flat tire – à la maison?")  # noqa: RUF001
     lite.run()
     printed = lite.do("export", "-", "--all")
-    assert lite.queue("--new") == []
     lite.do("export", "all.csv", "--all")
     assert b"\xef\xbb\xbf" + printed.stdout_bytes == Path("all.csv").read_bytes()
     assert not Path("-").exists()

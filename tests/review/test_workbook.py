@@ -50,7 +50,7 @@ def test_a_workbook_is_ready_to_review_and_comes_back(lite):
     )
     assert sheet.freeze_panes == "C2"
     (choices,) = sheet.data_validations.dataValidation
-    assert (choices.formula1, str(choices.sqref)) == ('"yes,no"', f"B2:B{len(rows) + 1}")
+    assert (choices.formula1, str(choices.sqref)) == ('"yes,no,related"', f"B2:B{len(rows) + 1}")
 
     for row, verdict in zip(rows, ["no", True, 0, " Yes"], strict=False):
         row["verdict"].value = verdict
@@ -99,7 +99,8 @@ def test_verdicts_are_backed_up_in_a_workbook_too(lite):
     lite.judge({(11, 2): "no"})
     lite.do("export", "verdicts.xlsx", "--verdicts")
     lite.judge({(11, 2): "undo"})
-    assert facts("import", "verdicts.xlsx", "--store", lite.url)["rejected"] == 1
+    assert "add --force" in lite.do("import", "verdicts.xlsx").stderr
+    assert facts("import", "verdicts.xlsx", "--force", "--store", lite.url)["rejected"] == 1
     assert "only pairs" in refusal("export", "v.html", "--verdicts", "--store", lite.url)
 
 
