@@ -23,7 +23,7 @@ from dedup.scoring.settings import as_last_run
 from dedup.scoring.stored import StoredForum, has_records_of, load_index, load_stats
 from dedup.store import Store, encodings, metadata, open_store, questions, verdicts, views
 from dedup.store.cache import Cache
-from dedup.store.verdicts import VerdictLog
+from dedup.store.verdicts import MODERATOR, VerdictLog
 from dedup.text.tfidf import CorpusStats
 
 
@@ -43,11 +43,11 @@ def evaluate_forum(config: Config) -> dict[str, Any]:
                 "or past closures with `dedup import`, or give --pairs FILE."
             )
         index = load_index(store, Cache(store, config.store.cache), save=False)
-        closures = binding.keys() - log.reviewed().keys()
+        closures = (binding.keys() & log.closed()) - log.in_force(MODERATOR).keys()
         labels = Labels.of(index.row_of(chain(*binding)), binding, closures, len(index))
         rows = _unlearned(index, labels, model)
 
-        matcher = _matcher(store, config, model, index)
+        matcher = _matcher(store, log, config, model, index)
         in_threads = matcher.corpus.records.is_complete and not matcher.reranking
         matches = match_all(matcher, rows, in_threads=in_threads)
     threshold = previous.threshold if model.name == previous.model else model.threshold
@@ -66,7 +66,9 @@ def evaluate_forum(config: Config) -> dict[str, Any]:
     return facts
 
 
-def _matcher(store: Store, config: Config, model: Model, index: QuestionIndex) -> Matcher:
+def _matcher(
+    store: Store, log: VerdictLog, config: Config, model: Model, index: QuestionIndex
+) -> Matcher:
     """The job's own matcher. Another model than the store's encodes the forum in memory."""
     with store.reading() as db:
         stats, records = load_stats(db), None
@@ -78,7 +80,7 @@ def _matcher(store: Store, config: Config, model: Model, index: QuestionIndex) -
     )
     name = config.match.reranker if model.takes_reranker else None
     reranker = load_reranker(name, model, config.match.shortcuts) if name else None
-    return forum.matcher(forum.reranking(reranker) if reranker else None)
+    return forum.matcher(log, forum.reranking(reranker) if reranker else None)
 
 
 def _unlearned(index: QuestionIndex, labels: Labels, model: Model) -> np.ndarray:

@@ -16,6 +16,7 @@ from dedup.scoring.settings import NO_RERANKER
 from dedup.store import Store
 from dedup.store.cache import Cache
 from dedup.store.metadata import Metadata
+from dedup.store.verdicts import VerdictLog
 from dedup.text.digests import digest
 
 if TYPE_CHECKING:
@@ -127,3 +128,8 @@ class Job:
     log: RunLog
     watch: Stopwatch
     summary: Summary = field(default_factory=Summary)  # each stage adds what it did
+
+    @cached_property
+    def verdicts(self) -> VerdictLog:
+        """For the stages after the night's closures and sheets have been read."""
+        return self.store.load_verdicts()

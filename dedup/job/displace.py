@@ -31,7 +31,7 @@ class Displacement:
 
     def __init__(self, job: Job, forum: StoredForum) -> None:
         self._store, self._forum, index = job.store, forum, forum.index
-        log = job.store.load_verdicts()
+        log = job.verdicts
         with job.store.reading() as db:
             self.is_waiting = index.has(questions.ids(db, *questions.WAITING))
             self.has_arrived = index.has(questions.ids(db, State.ARRIVED))

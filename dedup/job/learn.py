@@ -4,6 +4,7 @@ The weights are in the store and not in the model, so no text is encoded again.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,12 +20,12 @@ from dedup.store.features import PairFeatures
 def learn(job: Job) -> bool:
     """Returns whether it kept new weights, with which the next plan has every question scored."""
     store, model, summary = job.store, job.models.info, job.summary
-    reviewed = store.load_verdicts().reviewed()
+    reviewed = job.verdicts.reviewed()
     with store.reading() as db:
         stored = metadata.load(db)
         in_use = learned_weights(db, job.config, stored, model.fingerprint, reviewed)
         rows = reviewed_features(db, reviewed)
-    state = {"model": model.fingerprint, "adaptation": None, "verdicts": None, "tried": 0}
+    state: dict[str, Any] = {"model": model.fingerprint, "adaptation": None, "tried": 0}
     if stored.learned and stored.learned["model"] == model.fingerprint:
         state = stored.learned
     examples = Examples(
@@ -43,11 +44,11 @@ def learn(job: Job) -> bool:
         return False
 
     start = model.adaptation or text_alone(model.name)
-    *gain, fitted = refit(start, in_use or start, examples)
+    before, after, interval, fitted = refit(start, in_use or start, examples)
     with store.writing() as db:
         if not fitted:
             metadata.save(db, learned=state | {"tried": new})
-            summary.learning = Learning("discarded", len(rows), new, *gain)
+            summary.learning = Learning("discarded", len(rows), new, before, after, interval)
             return False
         threshold = stored.named_threshold or model.threshold
         fitted = on_scale_of(start, fitted, threshold, _matrix(recent), _questions(recent))
@@ -55,7 +56,7 @@ def learn(job: Job) -> bool:
         state |= {"adaptation": adaptation, "verdicts": verdicts, "tried": 0}
         metadata.save(db, learned=state)
         features.mark_fitted(db, rows)
-    summary.learning = Learning("kept", len(rows), new, *gain, weights=fitted.weights)
+    summary.learning = Learning("kept", len(rows), new, before, after, interval, fitted.weights)
     return True
 
 

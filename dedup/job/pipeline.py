@@ -65,8 +65,7 @@ def _open_job(config: Config) -> Iterator[Job]:
 
 
 def _score_if_needed(job: Job) -> None:
-    if make_plan(job):
+    if plan := make_plan(job):
         from dedup.job.score import score
 
-        job.models.load()
-        score(job, make_plan(job))
+        score(job, plan)

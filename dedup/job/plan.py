@@ -14,10 +14,11 @@ import sqlalchemy as sa
 from dedup.job.context import Job
 from dedup.scoring.features import FEATURES
 from dedup.scoring.settings import learned_weights, scoring_settings
-from dedup.store import dependencies, metadata, questions, schema, verdicts
+from dedup.store import dependencies, metadata, questions, schema
 from dedup.store.cache import INDEXES, RERANKER_INDEXES
 from dedup.store.metadata import Metadata
 from dedup.store.schema import State
+from dedup.store.verdicts import VerdictLog
 from dedup.text.digests import digest
 
 Inputs = dict[str, dict[str, Any]]  # by result
@@ -26,17 +27,18 @@ Inputs = dict[str, dict[str, Any]]  # by result
 OUTLIVE_FULL = {"features"}
 
 
-def _inputs(db: sa.Connection, job: Job, stored: Metadata) -> Inputs:
+def _inputs(db: sa.Connection, job: Job, stored: Metadata, log: VerdictLog) -> Inputs:
     """What each result depends on. A result includes the inputs of those that it is made from."""
-    config, model, log = job.config, job.models.info, verdicts.load(db)
+    config, model = job.config, job.models.info
     since, settings = config.match.rerank_since, scoring_settings(config)
     weights = learned_weights(db, config, stored, model.fingerprint, log.reviewed())
     confirmed = sorted(link for link, is_duplicate in log.in_force().items() if is_duplicate)
 
     statistics = _frozen(stored.inputs.get("statistics"), model.fingerprint, job.summary.questions)
-    records = statistics | {"arithmetic": model.arithmetic}
+    # Not the arithmetic itself, or one night without the GPU would discard hours of reading.
+    records = statistics | {"shortcuts": config.match.shortcuts}
     search = {"search": config.match.search, "policy": settings["policy"]}
-    embeddings = {"reranker": model.reranker_fingerprint, "arithmetic": model.reranker_arithmetic}
+    embeddings = {"reranker": model.reranker_fingerprint, "shortcuts": config.match.shortcuts}
     return {
         "statistics": statistics,
         "records": records,
@@ -99,9 +101,10 @@ class Plan:
 
 
 def make_plan(job: Job) -> Plan:
+    log = job.verdicts
     with job.store.reading() as db:
         stored = metadata.load(db)
-        inputs = _inputs(db, job, stored)
+        inputs = _inputs(db, job, stored, log)
         has_changes = questions.count(db, *questions.WAITING, State.REMOVED) > 0
     outdated = [name for name in inputs if inputs[name] != stored.inputs.get(name)]
     return Plan(inputs, outdated, has_changes or not stored.is_scored)

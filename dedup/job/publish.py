@@ -12,7 +12,7 @@ INCREMENTAL_SHARE = 0.2  # of the forum; after more changes, clustering all of i
 
 
 def publish(job: Job) -> None:
-    summary, log = job.summary, job.store.load_verdicts()
+    summary, log = job.summary, job.verdicts
     with job.store.writing() as db:
         previous = metadata.load(db)
         unpublished = questions.count(db, *questions.UNPUBLISHED)

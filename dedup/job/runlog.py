@@ -24,6 +24,7 @@ class RunLog:
     def __init__(self, store: Store) -> None:
         self._store, self._started_at = store, now()
         self._id: int | None = None
+        self.gave_held_warnings = False
 
     def start(self, db: sa.Connection) -> None:
         self._id = metadata.start_run(db, self._started_at)
@@ -37,7 +38,8 @@ class RunLog:
     def finish(self, db: sa.Connection, summary: Summary) -> None:
         """Save the summary, after adding the held warnings. A later call replaces it."""
         assert self._id is not None
-        warnings = [*(metadata.load(db).held_warnings or []), *summary.warnings]
+        held = metadata.load(db).held_warnings or []
+        warnings, self.gave_held_warnings = [*held, *summary.warnings], bool(held)
         if not (summary.new or summary.changed or summary.removed):
             warnings += silence_warning(metadata.changes_seen(db, self._id), self._started_at)
         summary.warnings = list(dict.fromkeys(warnings))
@@ -62,7 +64,7 @@ def logged_run(store: Store) -> Iterator[RunLog]:
         with suppress(DedupError), store.database.explaining("store"):
             run.fail(error)
         raise
-    if store.load_metadata().held_warnings:
+    if run.gave_held_warnings:
         with store.writing() as db:
             metadata.save(db, held_warnings=None)
 

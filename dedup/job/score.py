@@ -12,6 +12,7 @@ from dedup.store import metadata, questions
 
 def score(job: Job, plan: Plan) -> None:
     """Bring every question's pairs up to date, as far as the reranker's budget allows."""
+    job.models.load()
     store, model, reranker = job.store, job.models.ranker, job.models.reranker
     job.summary.device = job.models.info.device
     job.summary.arithmetic = job.models.info.reported_arithmetic
@@ -26,7 +27,7 @@ def score(job: Job, plan: Plan) -> None:
     changes = Displacement(job, forum)
     changes.by_tower()
     reader = Reader(job, forum, reranker, changes) if reranker else None
-    matcher = forum.matcher(reader.read() if reader else None)
+    matcher = forum.matcher(job.verdicts, reader.read() if reader else None)
     changes.by_reranker(matcher)
     changes.settle()
     delete_unused(store, index)

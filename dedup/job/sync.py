@@ -21,7 +21,7 @@ def sync_source(job: Job, source: Source, *, full: bool, same_forum: bool) -> No
     forum, author_key = identify(source, store), previous.author_key or secrets.token_hex(16)
     if not (same_forum or source.continues(previous.forum or "")):
         check_identity(forum, previous, config.source)
-    spec = threshold_spec(config.match, previous, job.models.info, store.load_verdicts())
+    spec = threshold_spec(config.match, previous, job.models.info, store)
     # A --full that was killed is still owed, but not the part of it that was done.
     full = previous.full == "asked" or (full and previous.full is None)
 

@@ -16,7 +16,7 @@ from dedup.scoring.calibration import (
     logit,
     threshold_for,
 )
-from dedup.store import views
+from dedup.store import Store, views
 from dedup.store.metadata import Metadata
 from dedup.store.verdicts import MODERATOR, VerdictLog
 
@@ -41,11 +41,11 @@ class Threshold(NamedTuple):
 
 
 def threshold_spec(
-    config: MatchConfig, previous: Metadata, model: ModelInfo, log: VerdictLog
+    config: MatchConfig, previous: Metadata, model: ModelInfo, store: Store
 ) -> ThresholdSpec:
     """What is named now holds from now on. Otherwise, what was named last."""
     if config.precision and not model.is_calibrated:
-        labels = np.array(list(log.in_force(MODERATOR).values()), bool)
+        labels = np.array(list(store.load_verdicts().in_force(MODERATOR).values()), bool)
         if not has_both_classes(labels):
             raise InputError(
                 f"{TOO_FEW_REVIEWS} Import a reviewed export first, or give --threshold instead."

@@ -14,6 +14,7 @@ from dedup.scoring.settings import as_last_run
 from dedup.scoring.stored import StoredForum, has_records_of, load_index, unencoded_rows
 from dedup.store import Store, results, views
 from dedup.store.cache import Cache
+from dedup.store.verdicts import VerdictLog
 from dedup.text.markup import clean
 from dedup.text.tfidf import terms
 
@@ -35,7 +36,9 @@ def find_similar(
     keys = keys_of(index.digests)
     copies = np.flatnonzero(keys[:size] == keys[size])
     # A text that the forum has already gets the scores of that question.
-    scores = _scores(forum, config, copies[0] if len(copies) else size, limit)
+    scores = _scores(
+        forum, store.load_verdicts(), config, copies[0] if len(copies) else size, limit
+    )
     score_of = {keys[row]: score for row, score in scores.items()}
     with store.reading() as db:
         newer = list(results.flagged(db, 0, index.ids_of(copies[:1])))
@@ -63,7 +66,9 @@ def _open_forum(store: Store, config: Config, query: Text) -> StoredForum:
     return StoredForum(store, cache, config, model, index, query=query)
 
 
-def _scores(forum: StoredForum, config: Config, row: int, limit: int) -> dict[int, float]:
+def _scores(
+    forum: StoredForum, log: VerdictLog, config: Config, row: int, limit: int
+) -> dict[int, float]:
     """The scores of the row's candidates, and of as many further questions as the limit needs."""
     corpus, rows = forum.corpus, np.array([row])
     forum.build_indexes(rows)
@@ -73,7 +78,7 @@ def _scores(forum: StoredForum, config: Config, row: int, limit: int) -> dict[in
         needed = np.unique(np.r_[rows, listed.older_or_own[0], further.older_or_own[0]])
         reranker = load_reranker(config.match.reranker, corpus.model, config.match.shortcuts)
         reranking = forum.reranking(reranker, needed)
-    matcher = forum.matcher(reranking)
+    matcher = forum.matcher(log, reranking)
     matcher.build_indexes(rows)
     found = matcher.match(rows)
     scores = dict(

@@ -22,6 +22,7 @@ from dedup.scoring.settings import learned_weights
 from dedup.store import Store, dependencies, encodings, metadata, questions, schema
 from dedup.store.cache import INDEXES, QUESTION_INDEX, RERANKER_INDEXES, Cache
 from dedup.store.schema import State
+from dedup.store.verdicts import VerdictLog
 from dedup.text.digests import text_digest
 from dedup.text.tfidf import CorpusStats
 
@@ -143,9 +144,9 @@ class StoredForum:
         factory = self._factory(RERANKER_INDEXES, self.corpus.model)
         return Reranking(self.corpus, reranker, embeddings, is_read, self.is_wanted(), factory)
 
-    def matcher(self, reranking: Reranking | None) -> Matcher:
-        """A matcher with the store's verdicts, and the weights that were learned from them."""
-        config, model, log = self._config, self.corpus.model, self._store.load_verdicts()
+    def matcher(self, log: VerdictLog, reranking: Reranking | None) -> Matcher:
+        """A matcher with these verdicts, and the weights that were learned from them."""
+        config, model = self._config, self.corpus.model
         with self._store.reading() as db:
             stored = metadata.load(db)
             weights = learned_weights(db, config, stored, model.fingerprint, log.reviewed())

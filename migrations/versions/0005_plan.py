@@ -58,19 +58,14 @@ def upgrade() -> None:
 
 
 def _inputs(old: dict[str, Any]) -> dict[str, Any]:
-    """All results stand but the pairs, and those that may have been made in fewer bits."""
+    """All results but the pairs stand, so the next run encodes nothing again for this."""
     settings, reranker = old.get("matcher") or {}, old.get("reranker") or {}
     statistics = {"model": old["encoder"], "size": old["lexicon_size"]}
-    # With shortcuts, a timing chose the arithmetic of a reranker, and of a large forum's model.
-    arithmetic = "unknown" if settings.get("shortcuts", True) else "fp32"
-    is_large = old["lexicon_size"] >= 50_000
+    shortcuts = {"shortcuts": settings.get("shortcuts", True)}
     inputs = {
         "statistics": statistics,
-        "records": statistics | {"arithmetic": arithmetic if is_large else "fp32"},
-        "embeddings": {
-            "reranker": reranker.get("fingerprint"),
-            "arithmetic": arithmetic if reranker else None,
-        },
+        "records": statistics | shortcuts,
+        "embeddings": {"reranker": reranker.get("fingerprint")} | shortcuts,
     }
     if learned := old.get("learned"):
         inputs["features"] = {"model": learned["model"], "names": FEATURES}

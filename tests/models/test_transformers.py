@@ -162,7 +162,6 @@ def test_the_arithmetic_follows_the_processor_and_the_setting(lite, tiny_transfo
     assert arithmetic == "fp32"
     assert run(has_bf16=True) == ("fp32", 0)  # an idle night loads nothing
     lite.delete(9)
-    assert run(has_bf16=True) == ("bf16", texts - 1)
-    assert run(has_bf16=True) == ("bf16", 0)
+    assert run(has_bf16=True) == ("bf16", 0)  # another processor keeps what was read
     configure("match.shortcuts = false")
     assert run(has_bf16=True) == ("fp32", texts - 1)
