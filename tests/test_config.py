@@ -38,6 +38,14 @@ def test_flags_beat_variables_which_beat_the_file(monkeypatch):
     assert load_config(threshold=0.3).match.threshold == 0.3
 
 
+@pytest.mark.parametrize(
+    ("time", "seconds"),
+    [("30s", 30), ("15m", 900), ("1h30m", 5400), ("1.5 Hours", 5400), ("2 min", 120), ("45", 45)],
+)
+def test_a_budget_is_read_as_people_write_it(time, seconds):
+    assert load_config(budget=time).match.budget == seconds
+
+
 def test_paths_start_at_the_files_folder():
     Path("etc/model").mkdir(parents=True)
     Path("etc/a.toml").write_text(
@@ -55,6 +63,7 @@ def test_paths_start_at_the_files_folder():
         ("source = 'postgresql://me:hunter2@host/db'", "must be a section"),
         ("[source]\nuri = 'postgresql://me:hunter2@host/db'", "Did you mean source.url?"),
         ("[match]\nthreshold = 50", "match.threshold"),
+        ("[match]\nbudget = 'a while'", "such as 30s"),
         ("[policy]\nignore_titles = ['(']", "regular expression"),
     ],
 )

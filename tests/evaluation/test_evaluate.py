@@ -43,6 +43,24 @@ def test_one_kind_of_pair_is_not_enough():
     assert "0 duplicates and 1 others" in refusal("evaluate", "--pairs", "pairs.csv")
 
 
+def test_recall_counts_no_duplicate_that_dedup_itself_proposed(lite):
+    lite.run()
+    lite.judge({(11, 2): "yes", (18, 3): "yes", (25, 4): "yes"})
+    result = facts("evaluate", "--store", lite.url)
+    assert (result["found"], result["closed_duplicates"], result["judged_precision"]) == (
+        3,
+        0,
+        None,
+    )
+    assert {result[key] for key in ("recall", "f1", "average_precision")} == {None}
+    assert "say nothing of how many it misses" in lite.do("evaluate").stdout
+
+    closures = [{"duplicate_id": 22, "original_id": 5}, {"duplicate_id": 24, "original_id": 7}]
+    lite.do("import", write_csv("closures.csv", closures))
+    result = facts("evaluate", "--store", lite.url)
+    assert (result["found"], result["closed_duplicates"], result["recall"]) == (4, 2, 0.5)
+
+
 @settings(max_examples=15)  # scikit-learn validates its input at each of 99 thresholds
 @given(st.lists(st.tuples(st.integers(0, 10), st.booleans()), max_size=30))
 def test_metrics_follow_their_definitions(rows):
