@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from dedup.config import Columns, Config
 from dedup.errors import InputError
 from dedup.io.files import as_id, column_key
-from dedup.records import Cluster, Link, Verdict, age_order
+from dedup.records import Cluster, Link, Verdict, age_order, in_utc
 from dedup.review.selection import PAIR_COLUMNS
 from dedup.review.sheet import Place, Sheet, parse_sheet
 from dedup.store.verdicts import Decision
@@ -25,6 +25,14 @@ VERDICT_COLUMNS = ["question_id", "original_id", "verdict"]
 
 def is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def as_date(since: datetime | str | None) -> datetime | None:
+    """Read a date, a datetime or either as ISO text. One without a time zone is in UTC."""
+    try:
+        return None if since is None else in_utc(datetime.fromisoformat(str(since)))
+    except (ValueError, OverflowError):
+        raise InputError("since must be a date, such as '2025-03-31'.") from None
 
 
 def checked_config(**sections: dict[str, Any]) -> Config:

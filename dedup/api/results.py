@@ -13,6 +13,7 @@ from dedup.records import Kind
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
+    from datetime import datetime
 
     import pandas as pd
 
@@ -85,6 +86,26 @@ class Results:
             clusters = views.ranked_clusters(db)
             posts = views.posts(db, (member for cluster in clusters for member in cluster.members))
         return frames.members(clusters, posts)
+
+    def themes(
+        self, *, since: datetime | str | None = None, limit: int | None = None
+    ) -> pd.DataFrame:
+        """The questions that most people ask, with the columns of `dedup themes`.
+
+        Args:
+            since: Count only the questions asked since this date.
+            limit: How many themes to return. By default, all.
+        """
+        from dedup.api import frames
+        from dedup.review.themes import COLUMNS, find_themes
+
+        if limit is not None and not (isinstance(limit, int) and limit >= 1):
+            raise InputError("limit must be a whole number, 1 or more.")
+        with self._open() as store:
+            found = find_themes(store, frames.as_date(since), limit)
+        special = {"askers": "int64", "questions": "int64", "at": frames.DATE}
+        types = {name: special.get(name.rpartition("_")[2], "str") for name in COLUMNS}
+        return frames.table((theme[: len(COLUMNS)] for theme in found), types)
 
     def verdicts(self) -> pd.DataFrame:
         """The verdicts in force: question_id, original_id, verdict, origin, decided_at and related.

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import NamedTuple
 
-SCORE_BINS = 20
+SCORE_BINS, MAX_PERIODS = 20, 24
 SIZE_BINS = {"2": 2, "3": 3, "4": 4, "5": 5, "6-10": 10, "11-20": 20, "21-50": 50, "more": 2**63}
 
 
@@ -45,10 +45,22 @@ def month_bars(
     counts = [Counter(map(_month, dates)) for dates in (coloured, grey)]
     end = _month(last)
     start = max(min(counts[0] | counts[1], default=end), end - most + 1)
+    return [Bar(_name(n), counts[0][n], counts[1][n]) for n in range(start, end + 1)]
+
+
+def period_bars(dates: Iterable[datetime], first: datetime, last: datetime) -> list[Bar]:
+    """Count the dates in periods of whole months, each labelled with the month that starts it."""
+    start, end = _month(first), _month(last)
+    months = (end - start) // MAX_PERIODS + 1
+    counts = Counter((end - min(max(_month(date), start), end)) // months for date in dates)
     return [
-        Bar(f"{month // 12}-{month % 12 + 1:02}", counts[0][month], counts[1][month])
-        for month in range(start, end + 1)
+        Bar(_name(end + 1 - (back + 1) * months), counts[back])
+        for back in range((end - start) // months, -1, -1)
     ]
+
+
+def _name(month: int) -> str:
+    return f"{month // 12}-{month % 12 + 1:02}"
 
 
 def _month(moment: datetime) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from dedup.clustering.stored import queue, queue_length
+from dedup.errors import DedupError
 from dedup.io.files import writing
 from dedup.records import age_order
 from dedup.review import charts, html
@@ -18,6 +19,7 @@ from dedup.store.verdicts import VerdictLog
 
 RUNS_SHOWN = 10
 MONTHS_SHOWN = 36
+THEMES_SHOWN, THEMES_AMONG = 10, 100_000  # the newest questions, so that a report stays quick
 # Half a word would be marked as missing from the other post.
 EXCERPT = re.compile(rf".{{0,{views.EXCERPT}}}\S{{0,30}}", re.DOTALL)
 
@@ -42,6 +44,12 @@ def overview(db: sa.Connection, log: VerdictLog) -> dict[str, Any]:
 def write_report(store: Store, out: Path, limit: int) -> None:
     if out == STDOUT:
         out = out.absolute()  # a report is always a file
+    from dedup.review.themes import find_themes  # which loads torch, as `status` must not
+
+    try:
+        themes, why_no_themes = find_themes(store, limit=THEMES_SHOWN, newest=THEMES_AMONG), ""
+    except DedupError as error:  # the report matters most when something is wrong
+        themes, why_no_themes = [], str(error)
     with store.reading() as db:
         log = verdicts.load(db)
         facts = overview(db, log)
@@ -51,6 +59,9 @@ def write_report(store: Store, out: Path, limit: int) -> None:
             "report.html",
             **facts,
             reviewed=Counter(log.in_force(verdicts.MODERATOR).values()),
+            themes=themes,
+            themes_among=THEMES_AMONG,
+            why_no_themes=why_no_themes,
             months=_repeats_by_month(db),
             evaluation=metadata.load(db).evaluation,
             scores=charts.score_bars(views.best_scores(db), facts["threshold"]),

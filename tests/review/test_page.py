@@ -10,7 +10,16 @@ from dedup.review.page import render
 from dedup.review.sheet import as_text
 from dedup.store import open_store, questions
 from tests.review.browser import CONTROL, ENTER, LEFT, SHIFT
-from tests.support import Forum, example_rows, facts, read_csv
+from tests.support import (
+    Forum,
+    configure,
+    dedup,
+    example_rows,
+    facts,
+    read_csv,
+    reworded,
+    write_csv,
+)
 
 HOSTILE = '</script><img src=x onerror="document.title=1"><!-- {{ 7 * 7 }} &amp; "pair": "p1_2"'
 
@@ -37,6 +46,12 @@ def saved(page):
     return {int(row["question_id"]): row["verdict"] for row in read_csv(page.save())}
 
 
+def verdicts_of(site):
+    rows = [row for row in site.export("--verdicts") if row["verdict"] != "undo"]
+    ends = [sorted((int(row["question_id"]), int(row["original_id"]))) for row in rows]
+    return {(new, old): row["verdict"] for (old, new), row in zip(ends, rows, strict=True)}
+
+
 def test_a_review_by_keyboard_survives_a_reload_and_is_imported(page, lite):
     lite.run()
     queue = lite.queue()
@@ -56,6 +71,43 @@ def test_a_review_by_keyboard_survives_a_reload_and_is_imported(page, lite):
     page.press("u")  # a verdict that was saved must be withdrawn, not just left out
     assert facts("import", page.save(), "--store", lite.url)["withdrawn"] == 1
     assert queue[3] in lite.queue()
+
+
+def test_verdicts_reach_the_next_night_through_the_folder_and_undo_no_colleagues(page, lite):
+    configure('review = {folder = "review", format = "html"}')
+    first_page = lite.run()["sheet"]
+    one, two, three, four, *_ = lite.queue()
+    page.open(first_page)
+    page.press("yyr")
+    page.save("review/monday.csv")
+    lite.add(reworded(7, id=40))
+    second_night = lite.run()
+    assert second_night["imported"] == 3
+    assert verdicts_of(lite) == {one: "yes", two: "yes", three: "related"}
+
+    lite.judge({one: "no"})  # a colleague's correction, which every later save disagrees with
+    page.press("u")
+    page.save("lost.csv")
+    page.press("sn")
+    page.save("review/tuesday.csv")
+    lite.run()
+    assert verdicts_of(lite) == {one: "no", two: "yes", four: "no"}
+
+    page.open(second_night["sheet"])
+    assert page.pair() == (40, 7)
+    page.press("y")
+    page.save("review/wednesday.csv")
+    assert lite.run()["imported"] == 1
+    assert verdicts_of(lite) == {one: "no", two: "yes", four: "no", (40, 7): "yes"}
+
+
+def test_unsaved_verdicts_outlive_the_name_of_the_source(page):
+    for day in ("2025-07-01", "2025-07-02"):
+        dedup("run", write_csv(f"forum-{day}.csv", example_rows()))
+        dedup("export", "review.html")
+        page.open()
+        page.press("y")
+    assert page.text("#save-label") == "Save 2 new verdicts"
 
 
 def test_another_forums_page_shares_no_verdict(page, lite, new_database):

@@ -86,7 +86,9 @@ def test_the_report_names_a_failed_run_and_no_recall_that_is_unknown(lite):
     evaluation = point | {"model": "cnn", "questions": 36, "by_threshold": [point]}
     with open_store(lite.url) as store, store.writing() as db:
         metadata.save(db, evaluation=evaluation)
-        metadata.fail_run(db, metadata.start_run(db), "The source has shrunk.")
+        metadata.fail_run(
+            db, metadata.start_run(db, datetime(2030, 1, 1)), "The source has shrunk."
+        )
     shown = report(lite)
     assert "The source has shrunk." in shown.css_first(".alert").text()
     assert "today's threshold, 0.6" in shown.text()
