@@ -1,8 +1,9 @@
-"""The review page: one offline HTML file, on which moderators judge a pair at a time."""
+"""The pages that people work in: the review page, and the page of suggested answers."""
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from heapq import nlargest
+from typing import Any
 
 from dedup.records import Link
 from dedup.review import html
@@ -35,3 +36,20 @@ def render(
         "pairs": list(pairs),
     }
     return html.render("page.html", data=data)
+
+
+def render_suggestions(rows: Iterable[Mapping[str, Any]]) -> str:
+    """Return a page that shows each question of `dedup suggest`'s rows with its suggestions."""
+    # A popular topic is suggested hundreds of times, and is in the page once.
+    topics: dict[str, dict[str, object]] = {}
+    questions: dict[str, dict[str, Any]] = {}
+    for row in rows:
+        question, original = row["question_id"], row["original_id"]
+        for side, key in (("question", question), ("original", original)):
+            shown = ("title", "excerpt", "url", "created_at")
+            topics.setdefault(key, {name: row[f"{side}_{name}"] for name in shown})
+        topics[original] |= {"answer": row["answer_excerpt"], "is_accepted": row["answer_accepted"]}
+        listed = {"id": question, "is_answered": row["question_answered"], "suggestions": []}
+        questions.setdefault(question, listed)["suggestions"].append((original, row["score"]))
+    data = {"questions": list(questions.values()), "topics": topics}
+    return html.render("suggestions.html", data=data)
