@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import count
 
 import sqlalchemy as sa
 
@@ -17,16 +16,15 @@ from dedup.records import Pair, Verdicts
 from dedup.store import results, views
 
 QUESTIONS_PER_BATCH = 20_000
-MIN_HOPS, MAX_NEIGHBOURHOOD = 2, 2000  # from a change, along pairs; and the questions reached
 
 
 def queue(db: sa.Connection, binding: Verdicts, threshold: float) -> list[Pair]:
-    """The flagged pairs that await a verdict."""
+    """Return the flagged pairs that await a verdict."""
     return undecided(views.ranked_pairs(db, threshold), binding)
 
 
 def queue_length(db: sa.Connection, binding: Verdicts, threshold: float) -> int:
-    """Reads only the pairs that a verdict may have settled."""
+    """Count the queue. Only the pairs that a verdict may have settled are read."""
     if views.removed_ids(db):
         return len(queue(db, binding, threshold))
     judged = set(results.flagged(db, threshold, {end for link in binding for end in link}))
@@ -38,16 +36,16 @@ def update_clusters(
 ) -> int:
     """Cluster the published pairs under these verdicts, and return the number of clusters.
 
-    Given both ends of every pair and verdict that has changed, it redoes only their neighbourhood.
+    Given both ends of every pair and verdict that has changed, it redoes only their components.
     """
     confirmed = [link for link, is_duplicate in binding.items() if is_duplicate]
     if changed is None:
         flagged = (pair[:2] for pair in results.flagged(db, threshold))
         component, before = connected_components([*confirmed, *flagged]), results.load_clusters(db)
     else:
-        near = _neighbourhood(db, changed, confirmed, threshold)
-        before = results.load_clusters(db, near)
-        component = dict.fromkeys(near.union(*(cluster.members for cluster in before.values())), "")
+        start = changed.union(*(old.members for old in results.load_clusters(db, changed).values()))
+        component = dict.fromkeys(_connected(db, start, confirmed, threshold), "")
+        before = results.load_clusters(db, component)
     groups = sorted(_groups(db, component, binding, threshold), key=min)
     precedence = results.precedence(db, (member for group in groups for member in group))
     after = number_groups(groups, before, precedence, results.last_cluster_id(db))
@@ -55,18 +53,16 @@ def update_clusters(
     return results.count_clusters(db)
 
 
-def _neighbourhood(
+def _connected(
     db: sa.Connection, start: set[str], confirmed: Iterable[tuple[str, str]], threshold: float
 ) -> set[str]:
-    """These questions' connected components, or the nearer part of one that is huge."""
+    """Return these questions, and all that flagged or confirmed pairs connect them to."""
     neighbours = defaultdict(list)
     for one, other in confirmed:
         neighbours[one].append(other)
         neighbours[other].append(one)
     frontier, reached = start, set(start)
-    for hops in count():
-        if not frontier or (hops >= MIN_HOPS and len(reached) > len(start) + MAX_NEIGHBOURHOOD):
-            break
+    while frontier:
         links = [pair[:2] for pair in results.flagged(db, threshold, frontier)]
         links += [(one, other) for one in frontier for other in neighbours.get(one, ())]
         frontier = {end for link in links for end in link} - reached
@@ -90,4 +86,4 @@ def _groups(
             judged[batch_of[component[link.first_id]]][link] = is_duplicate
     for batch, members in ids.items():
         pairs = list(results.pairs_from(db, members))
-        yield from form_groups(pairs, judged[batch], threshold, among=component)
+        yield from form_groups(pairs, judged[batch], threshold)

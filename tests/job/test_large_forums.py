@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from dedup.clustering import stored
 from dedup.job import publish
 from dedup.retrieval import ivfpq, retriever, vectors
 from dedup.retrieval.ivfpq import IvfPqIndex
@@ -237,11 +236,7 @@ def test_drop_deletes_the_cache(lite):
     assert not list(Path().glob("*.dedup-cache"))
 
 
-@pytest.mark.parametrize(("max_neighbourhood", "least_share"), [(2000, 1), (0, 0.95)])
-def test_a_night_clusters_as_a_whole_run_does(
-    new_database, monkeypatch, max_neighbourhood, least_share
-):
-    monkeypatch.setattr(stored, "MAX_NEIGHBOURHOOD", max_neighbourhood)
+def test_a_night_clusters_as_a_whole_run_does(new_database):
     forum, _ = toy_forum(new_database("sqlite"), 600)
     forum.run()
     before, titles = forum.groups(), forum.sql("SELECT title FROM questions")[::60]
@@ -252,5 +247,4 @@ def test_a_night_clusters_as_a_whole_run_does(
     forum.run("--threshold", threshold + 0.01)
     forum.run("--threshold", threshold)
     assert nightly != before
-    same = sum(group in nightly for group in forum.groups())
-    assert same >= least_share * max(len(nightly), len(forum.groups()))
+    assert nightly == forum.groups()
