@@ -24,8 +24,7 @@ def publish(job: Job) -> None:
 
         spec = ThresholdSpec(previous.named_threshold, previous.named_precision)
         threshold, summary.precision, warnings = choose_threshold(db, job.models.info, spec, log)
-        results.set_threshold(db, threshold)
-        metadata.save(db, has_authors=has_authors, full=None)
+        metadata.save(db, threshold=threshold, has_authors=has_authors, full=None)
 
         is_incremental &= threshold == previous.threshold
         binding = verdicts.binding(db, log)

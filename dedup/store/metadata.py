@@ -24,7 +24,6 @@ class Metadata:
     named_threshold: float | None = None  # overrides the model's own
     named_precision: float | None = None  # or else this does
     threshold: float = 1.0  # the one behind the published clusters
-    flagged: int | None = None  # the published pairs that reach it
     has_authors: bool | None = None  # whether any published question has one
     reranker: dict[str, Any] | None = None  # its name, and the date from which it reranks
     model_info: dict[str, Any] | None = None  # what is known of both without loading them

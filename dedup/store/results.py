@@ -30,10 +30,6 @@ def publish_pairs(db: sa.Connection) -> None:
 
     is_replaced = pairs.c.question_id.in_(ids(State.SCORED, State.REMOVED))
     is_ready = pending_pairs.c.question_id.in_(ids(State.SCORED))
-    if (stored := metadata.load(db)).flagged is not None:  # to count them all would read them all
-        gained = bulk.count(db, pending_pairs, is_ready, pending_pairs.c.score >= stored.threshold)
-        lost = bulk.count(db, pairs, is_replaced, pairs.c.score >= stored.threshold)
-        metadata.save(db, flagged=stored.flagged + gained - lost)
     db.execute(pairs.delete().where(is_replaced))
     ready = pending_pairs.select().where(is_ready)
     # Building an index is quicker than growing it. On a server it would lock readers out.
@@ -67,14 +63,7 @@ def flagged(
 
 
 def count_flagged(db: sa.Connection, threshold: float) -> int:
-    stored = metadata.load(db)
-    if stored.flagged is not None and stored.threshold == threshold:
-        return stored.flagged
     return bulk.count(db, pairs, pairs.c.score >= threshold)
-
-
-def set_threshold(db: sa.Connection, threshold: float) -> None:
-    metadata.save(db, threshold=threshold, flagged=count_flagged(db, threshold))
 
 
 def precedence(db: sa.Connection, ids: Iterable[str]) -> dict[str, int]:
