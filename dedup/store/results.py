@@ -6,7 +6,7 @@ from itertools import chain
 import sqlalchemy as sa
 
 from dedup.records import Cluster, Pair, age_order
-from dedup.store import bulk, features, metadata
+from dedup.store import bulk, features, metadata, replies
 from dedup.store.questions import advance
 from dedup.store.schema import State, clusters, members, pairs, pending_pairs, questions
 
@@ -67,11 +67,21 @@ def count_flagged(db: sa.Connection, threshold: float) -> int:
 
 
 def precedence(db: sa.Connection, ids: Iterable[str]) -> dict[str, int]:
-    """Each question's place in line to be canonical: answered, then best-voted, then oldest."""
-    query = sa.select(*questions.c["id", "answered", "votes", "created_at"])
-    rows = sorted(
-        bulk.select(db, query, questions.c.id, ids),
-        key=lambda row: (not row.answered, -row.votes, age_order(row.id, row.created_at)),
+    """Return each question's place in line to be the one that is kept.
+
+    The answered come first, then those that helpers most often pointed to, then those that the
+    source marks as solved, then the best-voted, and then the oldest.
+    """
+    query = sa.select(
+        *questions.c["id", "answered", "votes", "created_at"], replies.is_answered.label("replied")
+    )
+    rows = list(bulk.select(db, query, questions.c.id, ids))
+    pointers = replies.times_pointed_to(db, (row.id for row in rows) if replies.exist(db) else ())
+    rows.sort(
+        key=lambda row: (
+            (not row.replied, -pointers[row.id], not row.answered, -row.votes),
+            age_order(row.id, row.created_at),
+        )
     )
     return {row.id: place for place, row in enumerate(rows)}
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from dedup.records import Cluster, Entry, Link, Pair, Snapshot, age_order
-from dedup.store import bulk, metadata, results, verdicts
+from dedup.store import bulk, metadata, replies, results, verdicts
 from dedup.store.questions import UNPUBLISHED, oldest_first, texts
 from dedup.store.questions import ids as ids_in_state
 from dedup.store.schema import State, clusters, pairs, questions
@@ -54,7 +54,8 @@ def posts(
 
 
 def details(db: sa.Connection, ids: Iterable[str]) -> dict[str, Details]:
-    query = sa.select(questions.c.id, *questions.c[Details._fields])
+    answered = replies.is_answered if replies.exist(db) else questions.c.answered
+    query = sa.select(*questions.c["id", "author", "category"], answered, questions.c.closed)
     return {row[0]: Details(*row[1:]) for row in bulk.select(db, query, questions.c.id, set(ids))}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import dedup as package
-from tests.support import ROOT, Site, configure, dedup, read_csv, refusal, reworded
+from tests.support import ROOT, Site, configure, dedup, read_csv, refusal, reworded, write_csv
 
 AUTHORS = {1: "margaret", 15: "margaret", 29: "okonkwo", 2: "okonkwo"}
 
@@ -104,3 +104,24 @@ def test_standard_output_gets_the_csv_and_nothing_else(lite):
     assert b"\xef\xbb\xbf" + printed.stdout_bytes == Path("all.csv").read_bytes()
     assert not Path("-").exists()
     assert "--json" in refusal("export", "-", "--json", "--store", lite.url)
+
+
+def test_the_sheet_shows_the_answer_and_the_answered_topic_that_is_pointed_to_is_kept(forum):
+    def reply(number, question, body):
+        return {"id": number, "question_id": question, "body": body, "author": "sam"}
+
+    def canonical(*replies):
+        forum.run("--replies", write_csv("replies.csv", replies))
+        forum.judge({(15, 1): "yes", (29, 1): "yes"})
+        query = "SELECT canonical_id FROM dedup_clusters WHERE canonical_id IN ('1', '15', '29')"
+        return forum.sql(query)[0][0]
+
+    configure('source.url_template = "https://forum.example/q/{id}"')
+    forum.sql("UPDATE questions SET answered = (id = 0), votes = 0")
+    answers = [reply(1, 2, "Clean the rotors."), reply(2, 29, "Patch it.")]
+    assert canonical(*answers) == "29"
+    row = by_pair(forum.export())[11, 2]
+    assert (row["original_answer"], row["original_answered"]) == ("Clean the rotors.", "yes")
+    answers += [reply(3, 15, "Use levers."), reply(4, 36, "See https://forum.example/q/29")]
+    assert canonical(*answers) == "29"
+    assert canonical(*answers[:3]) == "15"
