@@ -191,6 +191,7 @@ class ReviewConfig(Section):
     top: PositiveInt | None = None
     kind: Kind | None = None
     open: bool = False
+    top_up: Annotated[int, Field(ge=0)] = 5
     notify: list[str] = Field(default=[], repr=False)
     link: str | None = None
 

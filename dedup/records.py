@@ -126,6 +126,16 @@ class RerankProgress:
     runs_left: int | None = 0  # at this run's pace; None if it read nothing
 
 
+@dataclass(frozen=True)
+class Advice:
+    """What the moderators' verdicts show."""
+
+    reviewed: int  # pairs
+    confirmed: int
+    threshold: float | None = None  # a better one, if they show any
+    more: int = 0  # the pairs that it would add to the queue; negative if it is higher
+
+
 @dataclass
 class Summary:
     """What a run did. `dedup run --json` prints these fields."""
@@ -149,6 +159,7 @@ class Summary:
     imported: int = 0  # the new or changed verdicts in the review folder
     sheet: str | None = None  # the file that this run wrote there
     sheet_pairs: int = 0
+    advice: Advice | None = None
     learning: Learning | None = None
     reranker: str | None = None
     reranking: RerankProgress | None = None  # None if it had no work

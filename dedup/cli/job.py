@@ -130,10 +130,28 @@ def run(call: Invocation, full: bool, same_forum: bool, **flags: Any) -> None:
         f"changed, {summary.removed:,} removed ({summary.seconds} s on {summary.device}).",
         f"{counted(summary.flagged, 'pair')} to review at threshold {summary.threshold}{target}; "
         f"{counted(summary.clusters, 'cluster')}.",
+        *_describe_advice(call, settings.store_url, summary),
         *_describe_reranking(summary),
         *([_describe_learning(summary.learning)] if summary.learning else []),
         last,
     )
+
+
+def _describe_advice(call: Invocation, store_url: str, summary: Summary) -> list[str]:
+    if not (advice := summary.advice):
+        return []
+    share = f"{advice.confirmed / advice.reviewed:.0%} of {counted(advice.reviewed, 'pair')}"
+    if not advice.threshold or summary.precision:
+        return [f"You confirmed {share}."]
+    how = call.next_command(f"run --threshold {advice.threshold:g}", store_url)
+    if not call.settings().source.url:
+        how = how.replace("run", "run SOURCE", 1)
+    if call.settings().match.threshold:
+        how = f"set match.threshold = {advice.threshold:g}"
+    if advice.more > 0:
+        found = f"{counted(advice.more, 'more pair')} score{'s' * (advice.more == 1)} over"
+        return [f"You confirmed {share}; {found} {advice.threshold:g}. To review them: {how}"]
+    return [f"You confirmed {share}, but most over {advice.threshold:g}. For those alone: {how}"]
 
 
 def _describe_reranking(summary: Summary) -> list[str]:

@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from dedup.clustering.stored import queue_length, update_clusters
 from dedup.job.context import Job
 from dedup.job.threshold import ThresholdSpec, choose_threshold
+from dedup.review.advice import advise
 from dedup.store import metadata, questions, results, verdicts, views
 from dedup.store.verdicts import VerdictLog
 
@@ -32,6 +33,7 @@ def publish(job: Job) -> None:
             db, binding, threshold, changed if is_incremental else None
         )
         summary.threshold, summary.flagged = threshold, queue_length(db, binding, threshold)
+        summary.advice = advise(db, log, threshold, summary.flagged)
         summary.warnings += warnings
         summary.seconds, summary.stages = job.watch.lap("publish"), job.watch.laps
         job.log.finish(db, summary)

@@ -34,6 +34,8 @@ from dedup.store.verdicts import VerdictLog
 # The last four cannot be read, but may hold verdicts, so they are reported.
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".xlsb", ".ods", ".numbers")
 SHEETS_NAMED = 5  # in one warning
+SHORT_SHEET = 20  # pairs; a sheet of fewer is topped up from under the threshold
+TOP_UP_FLOOR = 0.6  # of the threshold
 
 
 class Imported(NamedTuple):
@@ -209,6 +211,12 @@ def _tonights_pairs(db: sa.Connection, log: VerdictLog, config: ReviewConfig) ->
             again = replace(wanted, since=since, limit=None)
             found = select_pairs(db, log, again, sent.keys() - links) if links else []
             pairs += [pair for pair in found if Link.between(*pair[:2]) in links]
+    # A quiet night has no sheet to top up, but a forum whose queue starts empty gets its first.
+    room = min(config.top_up, min(SHORT_SHEET, config.limit or SHORT_SHEET) - len(pairs))
+    if room > 0 and wanted.is_queue and (pairs or not sent):
+        floor = TOP_UP_FLOOR * metadata.load(db).threshold
+        listed = sent.keys() | {Link.between(*pair[:2]) for pair in pairs}
+        pairs += select_pairs(db, log, replace(wanted, threshold=floor, limit=room), listed)
     return pairs[: config.limit]
 
 

@@ -13,7 +13,7 @@ import pytest
 
 from tests.support import configure, dedup, read_csv, refusal, reworded, write_csv
 
-FOLDER = "review.folder = 'review'\n"
+FOLDER = "review.folder = 'review'\nreview.top_up = 0\n"
 TOKEN = "secret-token"
 
 

@@ -24,8 +24,8 @@ HOUR = 3600
 class Office:
     """A store and its review folder. It reads and sends sheets as a run does, without the rest."""
 
-    def __init__(self, forum, settings=""):
-        configure(f"review.folder = 'review'\n{settings}")
+    def __init__(self, forum):
+        configure("review.folder = 'review'\nreview.top_up = 0")
         self.forum, self.config = forum, load_config(None)
         self.sheet = Path(forum.run()["sheet"])
 
@@ -276,7 +276,7 @@ def test_unjudged_pairs_are_sent_again_once_their_sheet_is_gone_or_overdue(offic
     assert (office.send(), office.read(), office.send()) == (pairs, [], [])
 
     office.forum.sql("UPDATE dedup_exports SET due_at = '2020-01-01 00:00:00.000000'")
-    configure("review.folder = 'review'\nreview.days = 1")
+    configure("review.folder = 'review'\nreview.days = 1\nreview.top_up = 0")
     office.config = load_config(None)
     assert (office.send(), office.send()) == (pairs, [])
 
