@@ -182,6 +182,9 @@ class Policy(Section):
     ignore_titles: list[re.Pattern[str]] = []
 
 
+DEFAULT_REPLY = "This question is a duplicate of {url} - please continue there."
+
+
 class ReviewConfig(Section):
     folder: str | None = None
     format: Literal["csv", "xlsx", "html"] = "csv"
@@ -192,8 +195,16 @@ class ReviewConfig(Section):
     kind: Kind | None = None
     open: bool = False
     top_up: Annotated[int, Field(ge=0)] = 5
+    reply: str = DEFAULT_REPLY
     notify: list[str] = Field(default=[], repr=False)
     link: str | None = None
+
+    @field_validator("reply")
+    @classmethod
+    def _known_placeholders(cls, reply: str) -> str:
+        if unknown := set(re.findall(r"\{\w*\}", reply)) - {"{url}", "{title}", "{id}"}:
+            raise ValueError(f"{min(unknown)} stands for nothing; use {{url}}, {{title}} or {{id}}")
+        return reply
 
     @field_validator("notify", mode="before")
     @classmethod

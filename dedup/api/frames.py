@@ -68,11 +68,15 @@ def table(rows: Iterable[Sequence[object]], types: Mapping[str, str]) -> pd.Data
     return pd.DataFrame(list(rows), columns=list(types)).astype(types)
 
 
-def described_pairs(rows: Iterable[Mapping[str, object]]) -> pd.DataFrame:
+def column_types(names: Iterable[str]) -> dict[str, str]:
+    """Return the type of each of an export's columns, which the end of its name gives."""
     special = {"score": "float64", "at": DATE, "answered": "bool", "closed": "bool"}
+    return {name: special.get(name.rpartition("_")[2], "str") for name in names}
+
+
+def described_pairs(rows: Iterable[Mapping[str, object]]) -> pd.DataFrame:
     names = [name for name in PAIR_COLUMNS if name not in ("pair", "verdict", "export")]
-    types = {name: special.get(name.rpartition("_")[2], "str") for name in names}
-    return table(([row[name] for name in names] for row in rows), types)
+    return table(([row[name] for name in names] for row in rows), column_types(names))
 
 
 def members(clusters: Iterable[Cluster], posts: Mapping[str, Post]) -> pd.DataFrame:

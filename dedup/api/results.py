@@ -146,6 +146,23 @@ class Results:
             warnings.warn(contradiction_warning(chain), stacklevel=2)
         return imported.applied
 
+    def todo(self, reply: str | None = None) -> pd.DataFrame:
+        """The confirmed duplicates that the forum has not closed, as `dedup todo` lists them.
+
+        In each row, question_id is the topic to close and original_id the one to keep.
+
+        Args:
+            reply: The wording of the reply to paste, in which {url}, {title} and {id} stand for
+                those of the topic to keep.
+        """
+        from dedup.api import frames
+        from dedup.review.todo import Task, tasks
+
+        config = frames.checked_config(review={} if reply is None else {"reply": reply})
+        with self._open() as store, store.reading() as db:
+            left = tasks(db, config.review.reply)
+        return frames.table(left, frames.column_types(Task._fields))
+
     def similar(self, text: str, limit: int = 10, *, device: str = "auto") -> pd.DataFrame:
         """The stored questions that are most like a text, best first.
 

@@ -21,5 +21,12 @@ def main() -> None:
 
 for command in (job.init, job.run, job.status, job.drop, training.train, training.evaluate):
     main.add_command(command)
-for command in (review.export, review.import_, search.similar, report.themes, report.report):
+for command in (
+    review.export,
+    review.import_,
+    review.todo,
+    search.similar,
+    report.themes,
+    report.report,
+):
     main.add_command(command)

@@ -114,7 +114,8 @@ def import_(call: Invocation, file: Path, force: bool) -> None:
     from dedup.review.importing import contradiction_warning, import_verdicts
     from dedup.store import open_store
 
-    with open_store(call.settings().store_url, exclusive=True) as store:
+    url = call.settings().store_url
+    with open_store(url, exclusive=True) as store:
         imported = import_verdicts(store, file, force)
     for chain in imported.contradictions:
         log.warning(contradiction_warning(chain))
@@ -141,4 +142,30 @@ def import_(call: Invocation, file: Path, force: bool) -> None:
         + f"{imported.related:,} related, " * bool(imported.related)
         + f"{imported.withdrawn:,} withdrawn, {imported.unchanged:,} known already; "
         f"{counted(imported.clusters, 'cluster')}.",
+        *[f"Next: {call.next_command('todo todo.html', url)}"] * bool(imported.confirmed),
     )
+
+
+@command("todo")
+@out_argument
+@click.option("--limit", type=COUNT, metavar="N", help="Only the newest N.")
+@semicolons_option
+def todo(call: Invocation, out: Path, limit: int | None, separator: str) -> None:
+    """Write to OUT the confirmed duplicates that the forum has not closed.
+
+    Each row has the topic to close, the one to keep, and a reply to paste. OUT is a CSV, a
+    workbook (.xlsx), a page (.html), or - for standard output.
+    """
+    from dedup.review.output import STDOUT
+    from dedup.review.todo import tasks, write_todo
+    from dedup.store import open_store
+
+    call.check_out(out)
+    settings = call.settings()
+    with open_store(settings.store_url) as store:
+        with store.reading() as db:
+            left = tasks(db, settings.review.reply)[:limit]
+        write_todo(store, out, left, separator)
+    if out != STDOUT:
+        wrote = f"Wrote {counted(len(left), 'topic')} to close to {out}."
+        call.answer({"file": out, "topics": len(left)}, wrote)

@@ -2,7 +2,7 @@
 
 from dedup.config import Config
 from dedup.records import Summary
-from dedup.review.folder import import_folder, open_folder, send_sheet
+from dedup.review.folder import import_folder, open_folder, renew_todo, send_sheet
 from dedup.review.notify import announce
 from dedup.store import Store
 
@@ -16,10 +16,10 @@ def read_sheets(store: Store, config: Config, summary: Summary) -> None:
 
 
 def deliver(store: Store, config: Config, summary: Summary) -> None:
-    """Write tonight's sheet and announce it."""
+    """Write tonight's sheet and the to-do list, and announce the sheet."""
     if config.review.folder:
         sent = send_sheet(store, config.review)
         summary.sheet, summary.sheet_pairs = str(sent.sheet) if sent.sheet else None, sent.pairs
         tonight = {sent.sheet.name: sent.pairs} if sent.sheet else {}
-        summary.warnings += sent.warnings
+        summary.warnings += sent.warnings + renew_todo(store, config.review)
         summary.warnings += announce(store, config.review, open_folder(config.review), tonight)

@@ -1,6 +1,7 @@
-"""The review folder: read the verdicts in its sheets, and write tonight's."""
+"""The review folder: read the verdicts in its sheets, and write tonight's and the to-do list."""
 
 import os
+import re
 from collections.abc import Iterator, Set
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ import sqlalchemy as sa
 
 from dedup.clustering.duplicates import undecided
 from dedup.config import Config, ReviewConfig
-from dedup.errors import InputError
+from dedup.errors import DedupError, InputError
 from dedup.records import Link, Pair, in_utc, now
 from dedup.review.decisions import Reading
 from dedup.review.export import write_pairs
@@ -27,12 +28,14 @@ from dedup.review.importing import (
 )
 from dedup.review.output import max_rows, unused_name
 from dedup.review.selection import ListedPair, Selection, select_pairs
+from dedup.review.todo import tasks, write_todo
 from dedup.store import Store, metadata, questions, sheets, verdicts
 from dedup.store.sheets import Version
 from dedup.store.verdicts import VerdictLog
 
 # The last four cannot be read, but may hold verdicts, so they are reported.
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".xlsb", ".ods", ".numbers")
+TODO_NAME = re.compile(r"todo(-reviewed(-\d+)?)?")  # the list, or one that someone wrote in
 SHEETS_NAMED = 5  # in one warning
 SHORT_SHEET = 20  # pairs; a sheet of fewer is topped up from under the threshold
 TOP_UP_FLOOR = 0.6  # of the threshold
@@ -114,7 +117,8 @@ def _read_changed(
     source, contents = Path(config.source.url or "").resolve(), {key.content for key in known}
     versions, readings, faults = {}, {}, {}
     for path in files:
-        if path.suffix.lower() not in SUFFIXES or not path.is_file() or path.resolve() == source:
+        is_sheet = path.suffix.lower() in SUFFIXES and not TODO_NAME.fullmatch(path.stem)
+        if not is_sheet or not path.is_file() or path.resolve() == source:
             continue
         try:
             versions[path] = version = version_of(path)
@@ -218,6 +222,19 @@ def _tonights_pairs(db: sa.Connection, log: VerdictLog, config: ReviewConfig) ->
         listed = sent.keys() | {Link.between(*pair[:2]) for pair in pairs}
         pairs += select_pairs(db, log, replace(wanted, threshold=floor, limit=room), listed)
     return pairs[: config.limit]
+
+
+def renew_todo(store: Store, config: ReviewConfig) -> list[str]:
+    """Keep the current to-do list in the folder, from the first night that it has a row."""
+    out = open_folder(config) / f"todo.{config.format}"
+    with store.reading() as db:
+        left = tasks(db, config.reply)[: max_rows(out)]
+    try:
+        if left or out.exists():
+            write_todo(store, out, left, ";" if config.semicolons else ",")
+    except (DedupError, OSError) as error:  # on a network share, a spreadsheet may have it locked
+        return [f"The to-do list is out of date. {error}"]
+    return []
 
 
 def _share(sheet: Path) -> None:

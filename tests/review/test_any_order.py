@@ -61,7 +61,7 @@ class Story:
         self.check_sheet(path)
 
     def review(self):
-        path = self.rng.choice(sorted(Path("review").iterdir()))
+        path = self.rng.choice(self.sheets())
         sheet = cells(path)
         for row, pair in enumerate(sheet):
             # Two unread sheets that disagree are settled by their times, which have their own test.
@@ -70,14 +70,14 @@ class Story:
                 write_cell(path, row, self.unread[pair])
 
     def copy_sheet(self):
-        path = self.rng.choice(sorted(Path("review").iterdir()))
+        path = self.rng.choice(self.sheets())
         self.run()
         self.last_id += 1
         shutil.copy(path, path.with_stem(f"copy-{self.last_id}"))
 
     def import_sheet(self):
         """With --force, which applies all that the moderators wrote in it."""
-        path = self.rng.choice(sorted(Path("review").iterdir()))
+        path = self.rng.choice(self.sheets())
         said = {pair: verdict for pair, verdict in cells(path).items() if verdict}
         self.forum.do("import", path, "--force")
         self.expected |= said
@@ -100,6 +100,9 @@ class Story:
             self.forum.delete(number)
         else:
             self.forum.edit(number, body=f"Edit {self.last_id}.")
+
+    def sheets(self):
+        return sorted(path for path in Path("review").iterdir() if path.stem != "todo")
 
     def rejected(self):
         return {pair for pair, verdict in self.expected.items() if verdict == "no"}
