@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from dedup.api.results import MODEL_LOCK, Results
 from dedup.errors import InputError
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from dedup.config import Config
     from dedup.sources import Source
 
-    Replies = pd.DataFrame | str | os.PathLike[str] | None
+    Replies: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
 
 
 def run(

@@ -4,7 +4,6 @@ import csv
 import io
 import re
 import secrets
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +15,7 @@ from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from dedup.errors import DedupError, InputError
-from dedup.io.streams import POST_LIMIT, TextFile, too_long
+from dedup.io.streams import BLOCK, POST_LIMIT, TextFile, too_long
 
 SEPARATORS = ",;\t|"
 QUOTING_OPTIONAL = "\t|"  # databases write these without CSV's quoting, spreadsheets with it
@@ -243,7 +242,7 @@ def writing(path: Path, encoding: str = "utf-8") -> Iterator[io.TextIOWrapper]:
             with copy.open("xb") as named:
                 if target.is_file():
                     copy.chmod(target.stat().st_mode)
-                shutil.copyfileobj(stream.buffer, named)
+                named.writelines(iter(partial(stream.buffer.read, BLOCK), b""))
         copy.replace(target)
     except OSError as error:
         raise DedupError(f"Cannot write {path}: {error.strerror}.") from None

@@ -146,7 +146,7 @@ def path_to_text(value: object, depth: int = WRAPPER_DEPTH) -> str | None:
 
 def rich_text(value: object) -> str | None:
     """Read a tree of nodes, as Jira Cloud and ProseMirror keep a post. None if it is no such."""
-    nodes = value if isinstance(value, list) else [value]
+    nodes: list[Any] = value if isinstance(value, list) else [value]
     if not all(isinstance(node, dict) and {"type", "content"} <= node.keys() for node in nodes):
         return None
     if not all(isinstance(node["content"], list) for node in nodes):

@@ -105,7 +105,7 @@ class Layout:
             warn_once(self._warnings, warning)
 
     def _row(self, record: Record, place: str) -> dict[str, Any]:
-        row = {field: record.get(key) for field, key in self.keys.items()}
+        row: dict[str, Any] = {field: record.get(key) for field, key in self.keys.items()}
         if len(self.category_keys) > 1:
             cells = map(record.get, self.category_keys)
             row["category"] = [n for c in cells for n in (c if isinstance(c, list) else [c])]
