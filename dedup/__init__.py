@@ -1,6 +1,6 @@
 """Finds duplicate questions in forum databases, dumps and DataFrames."""
 
-from dedup.api.functions import find_duplicates, open_store, run
+from dedup.api.functions import find_duplicates, open_store, run, score_pairs
 from dedup.api.results import Results
 from dedup.errors import DedupError, InputError, StoreBusyError
 from dedup.records import Summary
@@ -16,4 +16,5 @@ __all__ = [
     "find_duplicates",
     "open_store",
     "run",
+    "score_pairs",
 ]

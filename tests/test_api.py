@@ -35,7 +35,13 @@ def test_the_manuals_examples_give_what_it_shows():
 
 def test_every_parameter_is_documented():
     methods = [f for name, f in vars(dedup.Results).items() if not name.startswith("_")]
-    for function in [dedup.run, dedup.find_duplicates, dedup.open_store, *methods]:
+    for function in [
+        dedup.run,
+        dedup.find_duplicates,
+        dedup.score_pairs,
+        dedup.open_store,
+        *methods,
+    ]:
         for name in inspect.signature(function).parameters.keys() - {"self"}:
             assert f"{name}: " in function.__doc__, (function, name)
             assert any(mark + name in MANUAL.read_text() for mark in ("`", "(", ", ")), name

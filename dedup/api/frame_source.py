@@ -12,13 +12,14 @@ import pandas as pd
 from dedup.config import SourceConfig
 from dedup.errors import InputError
 from dedup.io.files import ROUNDED, as_id, column_key
-from dedup.records import ID_LENGTH, age_order
+from dedup.records import ID_LENGTH, Markup, Question, Text, age_order
 from dedup.sources import Source
 from dedup.sources.base import Questions, Replies
 from dedup.sources.layout import Layout
 from dedup.sources.replies import to_replies
 from dedup.sources.row_filter import RowHashFilter
 from dedup.sources.rows import PlacedRows, as_text, to_questions
+from dedup.text.markup import clean
 
 LONGEST_TITLE = 200  # characters; the rest of a text's first line goes to its body
 STAND_IN = re.compile(r"stand-in-\d+")
@@ -162,19 +163,42 @@ def _from_texts(texts: object) -> pd.DataFrame:
         )
     series = texts if isinstance(texts, pd.Series) else pd.Series(list(texts), dtype=object)
     rows = [
-        split_text(text, f"Item {label}")
+        _split_text(text, f"Item {label}")
         for label, text in series.astype(object).where(series.notna(), "").items()
     ]
     return pd.DataFrame(rows, columns=["title", "body"]).assign(id=series.index.to_flat_index())
 
 
-def split_text(text: object, place: str) -> tuple[str, str]:
+def text_pairs(pairs: Any, markup: Markup) -> list[tuple[Text, Text]]:
+    """Clean the texts of each pair that a caller gave."""
+    if isinstance(pairs, pd.DataFrame):
+        from dedup.evaluation.pairs import TEXT_COLUMNS
+
+        frame = pairs.rename(columns=lambda name: column_key(str(name)))
+        named = (list(names) for names in TEXT_COLUMNS if {*names} <= {*frame.columns})
+        pairs = frame[next(named, slice(None))].itertuples(index=False)
+    if not isinstance(pairs, Iterable):
+        raise InputError(f"pairs must be pairs of texts, not a {type(pairs).__name__}.")
+    cleaned = []
+    for number, pair in enumerate(pairs):
+        if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
+            raise InputError(
+                f"Pair {number} is not two texts. Give a list of pairs, or a DataFrame with the "
+                "columns text1 and text2."
+            )
+        texts = ("" if pd.isna(text) is True else text for text in pair)
+        first, second = (
+            clean(Question("", *_split_text(text, f"A side of pair {number}"), markup))
+            for text in texts
+        )
+        cleaned.append((first, second))
+    return cleaned
+
+
+def _split_text(text: object, place: str) -> tuple[str, str]:
     """Take a text's first line for its title, and the rest for its body."""
     if not isinstance(text, str):
-        raise InputError(
-            f"{place} is a {type(text).__name__}, not a text. "
-            "Give strings, or a DataFrame with the column title."
-        )
+        raise InputError(f"{place} is a {type(text).__name__}, not a text. Give strings.")
     text = text.strip()
     title = text.partition("\n")[0]
     if len(title) > LONGEST_TITLE:

@@ -15,6 +15,7 @@ from dedup.sources.visibility import WORKFLOW, PublicRows, rule_for
 Record = dict[str, Any]  # a row's cells, by column key
 
 SINGLE_VALUES = ("id", "question_id", "title", "body", "created_at", "url")
+OBJECTS = frozenset((dict, list))
 PARENT_KEYS = ("parentid", "inreplyto", "inreplytoid", "replyto")
 
 
@@ -88,7 +89,11 @@ class Layout:
             row = self._row(record, place)
             if row.get("id") is None:
                 self.check(place)
-            if parents and not row["title"] and any(is_true(record.get(key)) for key in parents):
+            if (
+                parents
+                and not row.get("title")
+                and any(is_true(record.get(key)) for key in parents)
+            ):
                 said = f"{self._place}: rows with a parent and no title are replies, and left out."
                 warn_once(self._warnings, said)
             else:
@@ -105,13 +110,13 @@ class Layout:
             warn_once(self._warnings, warning)
 
     def _row(self, record: Record, place: str) -> dict[str, Any]:
-        row: dict[str, Any] = {field: record.get(key) for field, key in self.keys.items()}
+        row: dict[str, Any] = {f: record[key] for f, key in self.keys.items() if key in record}
         if len(self.category_keys) > 1:
             cells = map(record.get, self.category_keys)
             row["category"] = [n for c in cells for n in (c if isinstance(c, list) else [c])]
         if self._markup != "auto":
             row["markup"] = self._markup
-        if any(isinstance(value, dict | list) for value in row.values()):
+        if not OBJECTS.isdisjoint(map(type, row.values())):
             self._open_objects(row, place)
         if self._export.is_escaped and isinstance(row.get("body"), str):
             row["body"] = unescape(row["body"])

@@ -199,8 +199,8 @@ def date_of(row: Row, read_date: DateReader, place: str) -> datetime | None:
 
 def text_of(row: Row, field: str, place: str) -> str:
     value = row.get(field)
-    if isinstance(value, str):
-        return value
+    if value is None or isinstance(value, str):
+        return value or ""
     if isinstance(value, list) and field == "body" and all(isinstance(v, str) for v in value):
         return "\n".join(value)
     if isinstance(value, dict | list | tuple | set):
@@ -224,6 +224,8 @@ def is_true(value: object) -> bool:
 
 
 def as_author(value: object) -> str:
+    if value is None:
+        return ""
     if isinstance(value, dict):
         value = None if value.get("is_bot") else next(filter(None, map(value.get, AUTHOR_KEYS)), "")
     if isinstance(value, bytes) and not value.isascii():  # a binary key
