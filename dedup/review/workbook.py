@@ -3,6 +3,7 @@
 import re
 import tempfile
 import warnings
+import weakref
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +12,7 @@ from xml.etree import ElementTree
 from zipfile import ZipFile
 
 from dedup.errors import InputError
+from dedup.io.streams import OPEN_FILES
 
 MAX_ROWS = 100_000  # that are written; such a workbook can still be read back
 EXCEL_ROWS, MAX_LINKS = 2**20, 65_530  # Excel's own limits, as are the next two
@@ -70,6 +72,7 @@ def write_workbook(stream: IO[bytes], header: Sequence[str], rows: Iterable[Iter
             made.hyperlink = link
         return made
 
+    _spool_without_a_name(sheet)
     sheet.append([cell(name, "header") for name in header])
     written = links = 0
     for written, row in enumerate(rows, 1):
@@ -85,6 +88,17 @@ def write_workbook(stream: IO[bytes], header: Sequence[str], rows: Iterable[Iter
     if "verdict" in header and written:
         sheet.data_validations.append(_verdict_list(letters["verdict"], written))
     book.save(stream)
+
+
+def _spool_without_a_name(sheet: Any) -> None:
+    """openpyxl gathers the rows in a named temporary file, which a kill would leave behind."""
+    from openpyxl.worksheet._writer import WorksheetWriter
+
+    if OPEN_FILES.is_dir():
+        spool = tempfile.TemporaryFile()  # noqa: SIM115
+        sheet._writer = WorksheetWriter(sheet, str(OPEN_FILES / str(spool.fileno())))
+        sheet._writer.cleanup = weakref.finalize(sheet, spool.close)
+        sheet._writer.write_top()
 
 
 def _escaped(text: str) -> str:

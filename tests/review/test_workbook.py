@@ -146,3 +146,13 @@ def test_a_workbook_as_other_programs_save_it(changes):
             other.writestr(name, part)
     rows = [(1, ["p2_1", "yes", "2024-05-07 10:00:00"])]
     assert workbook.read_workbook(Path("other.xlsx")) == {"tab": rows}
+
+
+@pytest.mark.skipif(not workbook.OPEN_FILES.is_dir(), reason="needs Linux's /proc")
+def test_a_kill_while_writing_would_leave_no_temporary_file(tmp_path, monkeypatch):
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    rows = ([f"{len(list(folder.iterdir()))} files"] for _ in range(2))
+    with Path("out.xlsx").open("wb") as stream:
+        workbook.write_workbook(stream, ["title"], rows)
+    assert workbook.read_workbook(Path("out.xlsx"))["dedup"][2] == (3, ["0 files"])
