@@ -3,7 +3,7 @@
 import click
 
 from dedup import __version__
-from dedup.cli import job, report, review, search, training
+from dedup.cli import compare, job, report, review, search, training
 from dedup.cli.shared import Commands
 
 
@@ -26,6 +26,7 @@ for command in (
     review.import_,
     review.todo,
     search.similar,
+    compare.compare,
     report.themes,
     report.report,
 ):

@@ -75,7 +75,6 @@ class Comparison:
 
 def read_items(source: Source, policy: Policy) -> list[Item]:
     """Read the public questions that have words, oldest first, under the same guards as a run."""
-    source.check_visibility(is_first_run=True)
     admitted, questions = PolicyFilter(policy, ()), dict[str, Question]()
     with closing(source.questions()) as found:
         for question in progress("Reading", filter(admitted.admits, found)):

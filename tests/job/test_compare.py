@@ -1,6 +1,8 @@
 """One source against another, from the command line and from Python."""
 
 import csv
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -61,6 +63,9 @@ def test_what_cannot_be_compared_is_refused():
     assert "one of the two sources" in refusal("compare", new, empty, new)
     assert "empty.csv has no public questions" in refusal("compare", new, empty, "out.csv")
     assert "have the id 1" in refusal("compare", new, "twice.csv", "out.csv")
+    with closing(sqlite3.connect("forum.db")) as db:
+        db.execute("CREATE TABLE questions (id, title, private)")
+    assert "source.where" in refusal("compare", new, "forum.db", "out.csv")
     assert not Path("out.csv").exists()
 
 
