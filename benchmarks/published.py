@@ -25,12 +25,14 @@ class Row(NamedTuple):
 
 GLOVE = {"vectors": "glove.txt"}
 THESIS = GLOVE | {"remove_stop_words": False}  # as in its code; its text removes them
+APPENDIX = THESIS | {"tied": False, "like_keras": True, "batch_size": 32}
 SMALL = {"epochs": 2, "vector_epochs": 10}
 ROWS = {
     "cnn": Row("multi-input-cnn", "wang", GLOVE, runs_the_job=True),
     "mc-blstm": Row("mc-blstm", "wang", GLOVE | {"epochs": 1}, runs_the_job=True),
     "cnn-published": Row("multi-input-cnn", "wang", {}, True),
     "mc-blstm-published": Row("mc-blstm", "thesis", THESIS, True),
+    "appendix": Row("mc-blstm", "thesis", APPENDIX, True),
     "untied": Row("mc-blstm", "thesis", THESIS | {"tied": False, "epochs": 7}, True),
     "blstm-published": Row("blstm", "thesis", THESIS, True),
     "lstm-published": Row("lstm", "thesis", THESIS, True),

@@ -254,6 +254,7 @@ class TrainConfig(Section):
     units: PositiveInt | None = None
     channels: list[str] | None = None
     tied: bool | None = None
+    like_keras: bool | None = None
     windows: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
     filters: Annotated[int, Field(ge=4, multiple_of=4)] | None = None
     chunks: Literal["filters", "positions"] | None = None

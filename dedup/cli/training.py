@@ -27,7 +27,7 @@ PAIRS_HELP = "A table with the columns text1, text2 and label, or Quora's."
 @click.option(
     "--dev",
     type=FILE,
-    help="Pairs by which to choose the best epoch. By default, a tenth of --pairs is set aside.",
+    help="Pairs by which to judge the new model. By default, a tenth of --pairs is set aside.",
 )
 @click.option(
     "--texts",
@@ -52,6 +52,9 @@ PAIRS_HELP = "A table with the columns text1, text2 and label, or Quora's."
     help="Train the paper's exact network. The job cannot use the LSTMs in this form.",
 )
 @click.option(
+    "--force", is_flag=True, help="Write a recipe's new model even if it does not beat --model."
+)
+@click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     required=True,
@@ -68,6 +71,7 @@ def train(
     forums: tuple[Path, ...],
     vectors: str | None,
     as_published: bool,
+    force: bool,
     out: Path,
     model: str | None,
     device: str | None,
@@ -80,7 +84,7 @@ def train(
     was stopped resumes when run again.
     """
     if not recipe:
-        if pairs or dev or texts or forums or vectors or as_published:
+        if pairs or dev or texts or forums or vectors or as_published or force:
             raise InputError(
                 "Training on files needs a --recipe. To adapt to a store, give only --out."
             )
@@ -90,9 +94,9 @@ def train(
         raise InputError("A recipe trains a new model on --pairs FILE. Give that, and no --model.")
     if forums and recipe not in DISTILLED:
         raise InputError(f"Only {' and '.join(DISTILLED)} learn from --forums. Leave that out.")
-    if recipe in DISTILLED and (dev or vectors or as_published):
+    if recipe in DISTILLED and (vectors or as_published):
         raise InputError(
-            f"The recipe {recipe} learns from a teacher. Leave out --dev, --vectors and "
+            f"The recipe {recipe} learns from a teacher. Leave out --vectors and "
             f"--as-published, or choose among {', '.join(PUBLISHED)}."
         )
     settings = call.settings(device=device, vectors=vectors)
@@ -100,17 +104,39 @@ def train(
     from dedup.io.batches import logged_progress
     from dedup.training import recipes
 
-    job = recipes.TrainingJob(recipe, out, pairs, texts, dev, as_published, forums, model)
+    job = recipes.TrainingJob(recipe, out, pairs, texts, dev, as_published, forums, model, force)
     with logged_progress():
         facts = recipes.train(job, settings.train, settings.match.device)
-    lines = [f"Wrote {out}."]
+    lines = [f"Wrote a copy of {model} to {out}." if facts["keeps_start"] else f"Wrote {out}."]
     if "curve" in facts:
         lines.append(
             "Epoch {best_epoch} of {epochs} was the best: accuracy {dev_accuracy:.2%} on dev. "
             "The learning curve is in {curve}.".format(**facts)
         )
-    use = "run SOURCE" if facts["can_rank"] else "evaluate --pairs FILE"
-    call.answer(facts, *lines, f"Next: dedup {use} --model {out}")
+    call.answer(facts, *lines, *_advice(facts, shlex.quote(str(out))))
+
+
+def _advice(facts: dict[str, Any], out: str) -> list[str]:
+    baseline = facts["baseline"]
+    lines = [
+        f"On {counted(facts['held_out'], 'held-out pair')}, the new model's accuracy is "
+        f"{facts['accuracy']:.1%}, and that of {baseline} is {facts['baseline_accuracy']:.1%}."
+    ]
+    if not facts["can_rank"]:
+        return [*lines, f"Next: dedup evaluate --pairs FILE --model {out}"]
+    if facts["is_better"]:
+        return [
+            *lines,
+            "So the new model is the better one for questions like these.",
+            f"Next: dedup run SOURCE --model {out}",
+        ]
+    is_ahead = facts["accuracy"] > facts["baseline_accuracy"]
+    cause = "The gain may be chance" if is_ahead else "The new model is no better"
+    return [
+        *lines,
+        f"{cause}, so keep {baseline}. More pairs may change that.",
+        f"Next: dedup run SOURCE --model {shlex.quote(baseline)}",
+    ]
 
 
 def _adapt(call: Invocation, out: Path, model: str | None, device: str | None) -> None:

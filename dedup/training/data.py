@@ -40,3 +40,11 @@ def hold_out(pairs: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, pd.DataFrame
             "rest. Give more pairs, or name a file of other pairs with --dev."
         )
     return train, dev
+
+
+def sample_out(files: Sequence[pd.DataFrame], seed: int) -> tuple[list[pd.DataFrame], pd.DataFrame]:
+    """Set a random share of each class aside, for a network too small to memorize questions."""
+    pairs = pd.concat(files, keys=range(len(files)))
+    share = min(DEV_SHARE, MAX_DEV_PAIRS / len(pairs))
+    dev = pairs.groupby("is_duplicate").sample(frac=share, random_state=seed)
+    return [rest for _, rest in pairs.drop(dev.index).groupby(level=0)], dev

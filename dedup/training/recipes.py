@@ -14,9 +14,11 @@ from dedup.evaluation.pairs import read_pairs, require_both_classes
 from dedup.models.bundle import check_output_folder, load_model, save_model
 from dedup.models.device import choose_device
 from dedup.models.distilled import DistilledModel
+from dedup.models.info import DEFAULT_MODEL
+from dedup.training.baseline import compare
 from dedup.training.checkpoints import Checkpoints
 from dedup.training.classifier import with_classifiers
-from dedup.training.data import hold_out, read_titles
+from dedup.training.data import hold_out, read_titles, sample_out
 from dedup.training.distill import DISTILLED_RECIPES, distil_tower
 from dedup.training.forums import LabelledForum
 from dedup.training.published.settings import choose_settings
@@ -39,10 +41,11 @@ class TrainingJob:
     as_published: bool = False
     forums: Sequence[Path] = ()  # each a folder of forums of one kind
     tower: str | None = None  # a model whose tower is kept
+    force: bool = False  # write the new model even if it does not beat that one
 
 
 def train(job: TrainingJob, config: TrainConfig, device: str) -> dict[str, Any]:
-    """Write the model, and return what is known of it."""
+    """Write the model, and return what is known of it and of the one that it would replace."""
     out = job.out
     check_output_folder(out)
     chosen = choose_device(device)
@@ -53,11 +56,18 @@ def train(job: TrainingJob, config: TrainConfig, device: str) -> dict[str, Any]:
         pairs, "The pairs", MIN_PAIRS_PER_CLASS, "; a good model takes tens of thousands"
     )
     facts: dict[str, Any] = {"model": out, "recipe": job.recipe, "device": chosen.type}
+    baseline = job.tower or DEFAULT_MODEL
 
     if job.recipe in DISTILLED_RECIPES:
-        save_model(_train_distilled(job, files, titles, config, chosen), out)
+        files, dev = (files, read_pairs(job.dev)) if job.dev else sample_out(files, config.seed)
+        require_both_classes(dev, "The dev pairs", 1)
+        distilled = _train_distilled(job, files, titles, config, chosen)
+        start = load_model(baseline, chosen.type)
+        comparison = compare(distilled, start, dev)
+        keeps_start = bool(job.tower and not comparison.is_better and not job.force)
+        save_model(start if keeps_start else distilled, out)
         (out / CURVE).unlink(missing_ok=True)
-        return facts | {"can_rank": True}
+        return facts | comparison._asdict() | {"can_rank": True, "keeps_start": keeps_start}
 
     settings = choose_settings(job.recipe, config, job.as_published)
     parts = (pairs, read_pairs(job.dev)) if job.dev else hold_out(pairs, config.seed)
@@ -68,7 +78,9 @@ def train(job: TrainingJob, config: TrainConfig, device: str) -> dict[str, Any]:
     save_model(model, out)
     write_curve(curve, out / CURVE)
     best = best_epoch(curve)
+    facts |= compare(model, load_model(baseline, chosen.type), parts[1])._asdict()
     return facts | {
+        "keeps_start": False,
         "can_rank": model.can_rank,
         "train_pairs": len(parts[0]),
         "dev_pairs": len(parts[1]),

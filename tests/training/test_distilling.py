@@ -8,7 +8,7 @@ import pytest
 
 from dedup.models.bundle import load_model
 from dedup.records import Text
-from dedup.training import distill
+from dedup.training import distill, recipes
 from dedup.training.augmentation import usage_questions
 from tests.support import configure, dedup, refusal, write_csv
 from tests.toy_pairs import labelled_pairs
@@ -76,3 +76,19 @@ def test_a_missing_teacher_names_the_extra(monkeypatch):
     write_csv("pairs.csv", list(labelled_pairs(50, seed=0)))
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     assert "[transformers]" in refusal(*TRAIN)
+
+
+@pytest.mark.parametrize("flags", [[], ["--force"]])
+def test_fine_tuning_that_does_not_win_keeps_its_start(flags, monkeypatch):
+    def spoiled(job, files, *_):
+        assert sum(map(len, files)) == 180  # and the rest are held out
+        model = load_model("cnn")
+        for weights in model.classifiers.parameters():
+            weights.data.zero_()
+        return model
+
+    monkeypatch.setattr(recipes, "_train_distilled", spoiled)
+    write_csv("pairs.csv", list(labelled_pairs(200, seed=0)))
+    assert dedup(*TRAIN, "--model", "cnn", *flags).stdout.endswith("--model cnn\n")
+    written = load_model("model").classifiers.parameters()
+    assert any(weights.any() for weights in written) == (not flags)

@@ -1,5 +1,6 @@
 """Each published recipe, trained for a moment on toy pairs."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -16,7 +17,14 @@ from dedup.records import Text
 from dedup.training import recipes
 from dedup.training.data import hold_out
 from dedup.training.losses import in_batch_negatives_loss
-from dedup.training.published.train import Epoch, PairTrainer, best_epoch, has_stalled, rate_factor
+from dedup.training.published.train import (
+    Epoch,
+    PairTrainer,
+    best_epoch,
+    forum_threshold,
+    has_stalled,
+    rate_factor,
+)
 from tests.support import configure, dedup, facts, read_csv, refusal, write_csv
 from tests.toy_forum import close, toy_forum
 from tests.toy_pairs import labelled_pairs
@@ -128,12 +136,12 @@ def test_padding_changes_no_score(recipe):
     torch.testing.assert_close(padded, tight)
 
 
-@pytest.mark.parametrize("tied", [True, False])
-def test_the_published_lstm_learns_but_cannot_serve_the_job(tied, lite):
+@pytest.mark.parametrize("settings", [{}, {"tied": False}, {"tied": False, "like_keras": True}])
+def test_the_published_lstm_learns_but_cannot_serve_the_job(settings, lite):
     # All that f(a) + g(b) can learn is what each question says of the label by itself.
     for name in ("pairs.csv", "dev.csv", "test.csv"):
         write_csv(name, [row | {"label": int("sell" in row["text2"])} for row in read_csv(name)])
-    assert "evaluate" in dedup(*command("blstm", "--as-published", tied=tied)).stdout
+    assert "evaluate" in dedup(*command("blstm", "--as-published", **settings)).stdout
     assert accuracy_on_unseen() > 0.95
 
     scores = all_scores(
@@ -290,3 +298,35 @@ def test_a_missing_tagger_is_named_before_any_work(monkeypatch):
 )
 def test_bad_settings(flags, settings, cause):
     assert cause in refusal(*command("lstm", *flags, **settings))
+
+
+def test_keras_pads_and_cuts_in_front_and_keeps_an_unknown_words_place():
+    dedup(*command("blstm", "--as-published", like_keras=True, epochs=1, max_words=4))
+    model = load_model("model")
+    short, long = model.vectorizer.transform(["sell zqxv redcat", "a a a sell zqxv redcat"])[..., 0]
+    assert (short[0], short[1:].tolist()) == (0, long[1:].tolist())
+    assert model.network.embedding.weight[short[1:]].any(1).tolist() == [True, False, True]
+
+
+def test_a_model_that_loses_to_the_shipped_one_is_not_advised():
+    said = dedup(*command("lstm", epochs=1, learning_rate=1e-6, vector_epochs=1)).stdout
+    ours, shipped = map(
+        float, re.search(r"is ([\d.]+)%, and that of cnn is ([\d.]+)%", said).groups()
+    )
+    assert ours < shipped
+    assert said.endswith("--model cnn\n")
+
+
+def test_a_model_that_beats_the_shipped_one_is_advised():
+    for name in ("pairs.csv", "dev.csv"):  # a rule that no other model can know
+        rows = read_csv(name)
+        write_csv(name, [row | {"label": 1 - int(row["label"])} for row in rows])
+    assert dedup(*command("lstm")).stdout.endswith("run SOURCE --model model\n")
+
+
+def test_the_jobs_threshold_lets_few_wrong_pairs_through_however_many_are_right():
+    rng = np.random.default_rng(0)
+    labels = np.column_stack([rng.random(2000) < 0.8, np.zeros(2000, bool)])
+    scores = (rng.normal(0.4, 0.1, labels.shape) + 0.15 * labels).clip(0, 1)
+    is_wrong = (scores >= forum_threshold(scores, labels)) & ~labels
+    assert 0.01 < is_wrong.any(axis=1).mean() <= 0.02

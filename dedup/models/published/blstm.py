@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from dedup.models.lstm import Channel, Lstm
+from dedup.models.lstm import GATES, Channel, Lstm
 from dedup.models.published.alignment import AlignmentHead
 from dedup.models.published.network import (
     LEXICAL_FEATURES,
@@ -19,9 +19,13 @@ from dedup.models.published.network import (
 CHANNEL_WIDTH = 30
 L2 = 0.01  # Keras's default, which the thesis takes
 HIDDEN = 256
+CELL_GATE = 2
+ORTHOGONAL_GAIN = 1.1  # Keras 1's
 
 
 class _Towers(PairNetwork):
+    reads_padding = False
+
     def __init__(
         self,
         vocabulary: Vocabulary,
@@ -48,7 +52,7 @@ class _Towers(PairNetwork):
 
     def _run_tower(self, token_ids: torch.Tensor, tower: nn.Module) -> torch.Tensor:
         assert isinstance(tower, Lstm)
-        is_word = token_ids[..., 0] != PAD
+        is_word = (token_ids[..., 0] != PAD) | self.reads_padding
         words, *labels = token_ids[is_word].T
         distinct, rows = words.unique(return_inverse=True)
         channels = [Channel(self.embedding(distinct), rows), *map(Channel, self.channels, labels)]
@@ -68,10 +72,29 @@ class ConcatenatingLstm(_Towers):
         units: int,
         directions: int,
         tied: bool,
+        like_keras: bool = False,
     ) -> None:
         super().__init__(vocabulary, dimensions, tune_vectors, units, directions, 1 if tied else 2)
         self.units = units
         self.head = nn.Linear(2 * units, 1)
+        self.reads_padding = like_keras
+        if like_keras:
+            self._initialize_like_keras()
+
+    @torch.no_grad()
+    def _initialize_like_keras(self) -> None:
+        """Keras 1 draws each gate's matrices apart, which makes them larger than ours."""
+        for tower in self.towers:
+            assert isinstance(tower, Lstm)
+            entry = tower.entry.view(-1, tower.directions, GATES, self.units)
+            recurrence = tower.recurrence.view(tower.directions, self.units, GATES, self.units)
+            for direction, gate in np.ndindex(tower.directions, GATES):
+                gain = 2 if gate == CELL_GATE else 1  # Lstm computes tanh(x) from sigmoid(2x)
+                nn.init.xavier_uniform_(entry[:, direction, gate], gain)
+                square = torch.empty(self.units, self.units)
+                recurrence[direction, :, gate] = nn.init.orthogonal_(square, ORTHOGONAL_GAIN * gain)
+        nn.init.xavier_uniform_(self.head.weight)
+        self.head.bias.zero_()
 
     def forward(self, one: torch.Tensor, other: torch.Tensor) -> tuple[EncodedBatch, EncodedBatch]:
         if len(self.towers) == 1:

@@ -29,6 +29,7 @@ class Vocabulary(BaseModel):
     labels: dict[str, list[str]]  # of each channel
     spelling: bool
     max_words: int
+    pads_in_front: bool = False  # and cuts a long text there too, as Keras does
 
     @property
     def rows(self) -> int:
@@ -55,7 +56,7 @@ class Vectorizer:
         self._channels = list(map(open_channel, vocabulary.labels))
 
     def transform(self, texts: Sequence[str]) -> np.ndarray:
-        """Token ids by text, position and channel, padded at the end. Channel 0 is the words."""
+        """Token ids by text, position and channel. Channel 0 is the words."""
         sentences = [split_words(text) for text in texts]
         if self.vocabulary.spelling:
             sentences = [correct_spelling(words, self._words) for words in sentences]
@@ -67,15 +68,17 @@ class Vectorizer:
         self, sentences: Sequence[list[str]], channels: Sequence[Sequence[list[str]]]
     ) -> np.ndarray:
         """As `transform`, for texts that are already split and labelled."""
-        limit = self.vocabulary.max_words
+        limit, in_front = self.vocabulary.max_words, self.vocabulary.pads_in_front
         token_ids = np.zeros((len(sentences), limit, 1 + len(channels)), np.int32)
         for text, words in enumerate(sentences):
             rows = list(map(self._row, words))
-            positions = [position for position, row in enumerate(rows) if row != PAD][:limit]
-            token_ids[text, : len(positions), 0] = [rows[position] for position in positions]
+            positions = [position for position, row in enumerate(rows) if row != PAD]
+            positions = positions[-limit:] if in_front else positions[:limit]
+            filled = slice(limit - len(positions), limit) if in_front else slice(len(positions))
+            token_ids[text, filled, 0] = [rows[position] for position in positions]
             for column, (labels, known) in enumerate(zip(channels, self._labels, strict=True), 1):
                 found = [known.get(labels[text][position], OTHER_LABEL) for position in positions]
-                token_ids[text, : len(positions), column] = found
+                token_ids[text, filled, column] = found
         return token_ids
 
     def _row(self, word: str) -> int:

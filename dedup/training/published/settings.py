@@ -31,6 +31,7 @@ class Settings(ABC):
     remove_stop_words: bool = False
     spelling: bool
     channels: list[str] = field(default_factory=list)
+    like_keras: bool = False
 
     vectors: str = "word2vec"
     vector_size: int = 300
@@ -64,7 +65,8 @@ class LstmSettings(Settings):
         sizes = {"dimensions": dimensions, "tune_vectors": self.tune_vectors}
         sizes |= {"units": self.units, "directions": self.directions}
         if self.as_published:
-            return NetworkConfig(kind="concatenating-lstm", sizes=sizes | {"tied": self.tied})
+            sizes |= {"tied": self.tied, "like_keras": self.like_keras}
+            return NetworkConfig(kind="concatenating-lstm", sizes=sizes)
         return NetworkConfig(kind="aligning-lstm", sizes={**sizes, "dropout": self.dropout})
 
     @property
@@ -148,7 +150,9 @@ def choose_settings(recipe: str, config: TrainConfig, as_published: bool) -> Set
     settings = RECIPES[recipe] if as_published else _improved(RECIPES[recipe])
     given = config.model_dump(include={f.name for f in fields(settings)}, exclude_none=True)
     if isinstance(settings, CnnSettings):
-        given.pop("channels", None)
+        given = {key: given[key] for key in given.keys() - {"channels", "like_keras"}}
+    elif config.like_keras and not as_published:
+        raise InputError("train.like_keras needs --as-published. Add that, or remove the key.")
     elif config.tied is False and not as_published:
         raise InputError("Two towers cannot search. Remove train.tied, or add --as-published.")
     settings = replace(settings, **given)

@@ -36,6 +36,7 @@ EVAL_BATCH_SIZE = 512
 PAIRS_PER_HARD_NEGATIVE = 8
 HARD_NEGATIVE_WEIGHT = 0.1
 MAX_MINED_PAIRS, MAX_MINED_QUERIES, MINED_CANDIDATES = 10_000, 5_000, 4
+FALSE_POSITIVE_RATE = 0.02  # the share of questions that may be flagged with a wrong candidate
 
 
 class PairExamples(NamedTuple):
@@ -107,7 +108,7 @@ def train_published(
 
 
 def _fit_score_weights(model: PublishedModel, train: pd.DataFrame, dev: pd.DataFrame) -> None:
-    """Fit the job's score, and the threshold with the best F1, on candidates mined from dev.
+    """Fit the job's score and its threshold on candidates mined from dev.
 
     The non-duplicates in a file of pairs were picked for looking alike, so a network learns that
     shared words prove little. Among the candidates of a search they prove much more.
@@ -125,7 +126,20 @@ def _fit_score_weights(model: PublishedModel, train: pd.DataFrame, dev: pd.DataF
     if weights[:-1].any():  # or else every pair would score the same
         network, words, cosine, bias = weights.round(4).tolist()
         config.reranking = ScoreWeights(network, words, bias, cosine)
-    config.threshold = metrics.best_f1_threshold(config.reranking.score(features), labels)
+    scores = config.reranking.score(features).reshape(mined.nearest.shape)
+    config.threshold = forum_threshold(scores, labels.reshape(scores.shape))
+
+
+def forum_threshold(scores: np.ndarray, labels: np.ndarray) -> float:
+    """A threshold for whole forums, from scores and labels by question and candidate.
+
+    A third or more of a file's pairs are duplicates, and few of a forum's questions are. The
+    threshold with the best F1 on the file would fill a forum's queue with wrong pairs. So it is
+    raised until few questions get a wrong pair, which does not depend on the share of duplicates.
+    """
+    best_wrong = np.where(labels, 0, scores).max(axis=1)
+    rarely_passed = math.floor(1000 * np.quantile(best_wrong, 1 - FALSE_POSITIVE_RATE) + 1) / 1000
+    return min(max(metrics.best_f1_threshold(scores.ravel(), labels.ravel()), rarely_passed), 0.999)
 
 
 def _as_rows(pairs: pd.DataFrame, row_of: dict[str, int]) -> torch.Tensor:

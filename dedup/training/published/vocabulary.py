@@ -44,6 +44,7 @@ class Embeddings(NamedTuple):
             labels=labels,
             spelling=settings.spelling,
             max_words=settings.max_words,
+            pads_in_front=settings.like_keras,
         )
 
 
@@ -62,6 +63,8 @@ def embed(
 
     # An unknown word gets a random vector as long as a rare word's, the same one every time.
     spare = torch.randn(0 if settings.drops_unknown_words else SPARE_ROWS, table.shape[1])
+    if settings.like_keras:  # it keeps its place in the text, with a vector of zeros
+        spare = torch.zeros_like(table[:1])
     length = table[-len(table) // 4 :].norm(dim=1).mean()
     vectors = torch.cat([torch.zeros_like(table[:1]), table, functional.normalize(spare) * length])
     uses = torch.tensor([len(sentences), *(counts[word] for word in words), *[0] * len(spare)])
