@@ -8,6 +8,7 @@ import sqlalchemy as sa
 import torch
 from hypothesis import settings
 
+from dedup.cli import advice
 from tests.support import Forum, engine_for, unavailable
 from tests.toy_forum import PLACES
 from tests.toy_pairs import ACTS, FORMS, THINGS
@@ -27,6 +28,12 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in [name for name in os.environ if name.startswith("DEDUP_")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def _init_without_a_transformer(monkeypatch):
+    """Or else each test of `dedup init` would download one, and its runs would use it."""
+    monkeypatch.setattr(advice, "EXTRA_MODULES", ["not_installed"])
 
 
 @pytest.fixture

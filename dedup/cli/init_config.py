@@ -1,16 +1,17 @@
 """Write a config for a database, a backup or a file, and say what using it will cost."""
 
-from collections.abc import Sequence
+import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
 import tomli_w
 
+from dedup.cli import advice
+from dedup.cli.advice import Suggestion
 from dedup.config import DEFAULT_STORE, SourceConfig, is_database
 from dedup.errors import InputError
 from dedup.io.database import Database
-from dedup.models.info import DEFAULT_MODEL, PRIOR, SHIPPED
-from dedup.records import Text, now
+from dedup.models.device import choose_device
 from dedup.sources import Source, open_source
 from dedup.sources.backups import open_backup
 from dedup.sources.base import located
@@ -21,21 +22,16 @@ from dedup.sources.recognise import recognise
 from dedup.sources.sql import TableSource
 from dedup.store import open_store
 from dedup.text.markup import clean
-from dedup.text.tfidf import MAX_FOREIGN_SHARE, CorpusStats, foreign_share
 
 BYTES_PER_QUESTION = 2000  # its encoding, pairs and indexes, besides its text
 TEXT_SAMPLE = 1000
-MULTILINGUAL = "paraphrase-multilingual-MiniLM-L12-v2"
-POSTS_A_SECOND, TITLES_A_SECOND = 3, 25  # read by mpnet on one core
-MINILM_SPEEDUP = 7
-MAX_BACKFILL_SECONDS = 2 * 3600
 
 TEMPLATE = """\
 # config.example.toml, in dedup's repository, explains the keys.
 
 [store]
 # Without a URL here, dedup's tables (all named dedup_*) go into the forum's own database.
-{store}
+{store}{match}
 [source]
 # The links in the exports start with this address.
 {site}
@@ -45,21 +41,13 @@ WHERE_HELP = """\
 # or "1 = 1" if all are."""
 
 
-class Suggestion(NamedTuple):
-    """The settings that suit a forum. They need an extra and a download, so none is written."""
-
-    model: str
-    reranker: str | None
-    rerank_since: str | None
-    reason: str
-
-
 class Survey(NamedTuple):
     engine: str
     questions: int
     store_bytes: int
     warnings: list[str]
     suggestion: Suggestion
+    obstacle: str | None  # to that suggestion, which is then written as a comment
     series: str | None  # the pattern of its dated files
 
 
@@ -108,13 +96,28 @@ def write_config(
         if is_preset
         else '# url_template = "https://forum.example.org/questions/{id}"'
     )
+
+    def write(match: str) -> None:
+        text = TEMPLATE.format(store=outside, match=match, site=site, source=body)
+        path.write_text(text, encoding="utf-8")
+
     path.touch(mode=0o600)  # it may hold a password
-    path.write_text(TEMPLATE.format(store=outside, site=site, source=body), encoding="utf-8")
+    write(match="")
     try:
         config = SourceConfig(**source)
-        return _survey(backup or open_source(config), config, series), plan
+        survey = _survey(backup or open_source(config), config, series)
     except InputError as error:
         raise InputError(f"Wrote {path}, but it needs your help. {error}") from None
+    write(_match_section(survey))
+    return survey, plan
+
+
+def _match_section(survey: Survey) -> str:
+    section = tomli_w.dumps({"match": survey.suggestion.settings})
+    reason = textwrap.fill(survey.suggestion.reason, 98) + "\n"
+    if survey.obstacle:
+        return "\n" + textwrap.indent(f"{reason}{survey.obstacle}\n{section}", "# ")
+    return "\n" + textwrap.indent(reason, "# ") + section
 
 
 def _is_dump(path: Path) -> bool:
@@ -144,36 +147,6 @@ def _survey(source: Source, config: SourceConfig, series: str | None) -> Survey:
     engine = f"the table {config.table}" if isinstance(source, TableSource) else "a dump"
     engine = PRESETS[config.preset].title if config.preset else engine
     warnings = list(dict.fromkeys(source.warnings))
-    return Survey(engine, total, total * each, warnings, suggest(texts, total), series)
-
-
-def suggest(sample: Sequence[Text], questions: int) -> Suggestion:
-    extra = "That needs pip install '.[transformers]'."
-    english = CorpusStats.from_bytes((SHIPPED / DEFAULT_MODEL / PRIOR).read_bytes())
-    if (share := foreign_share(sample, english)) > MAX_FOREIGN_SHARE:
-        reason = (
-            f"About {share:.0%} of the posts are not in English, which is all that the default "
-            f"model reads. Run with --model {MULTILINGUAL}. {extra}"
-        )
-        return Suggestion(MULTILINGUAL, None, None, reason)
-
-    bodies = sum(bool(text.body) for text in sample) / max(len(sample), 1)
-    seconds = questions * (bodies / POSTS_A_SECOND + (1 - bodies) / TITLES_A_SECOND)
-    reason = (
-        f"The default model, {DEFAULT_MODEL}, suits this forum. With --reranker mpnet it finds "
-        f"more, after about {_duration(seconds)} of reading on one core"
-    )
-    if seconds <= MAX_BACKFILL_SECONDS:
-        return Suggestion(DEFAULT_MODEL, "mpnet", None, f"{reason}. {extra}")
-    today = now().date().isoformat()
-    reason += (
-        f" (minilm: {_duration(seconds / MINILM_SPEEDUP)}). To rerank only new questions, set "
-        f"rerank_since = {today} under [match]. A reranker needs pip install '.[transformers]'."
-    )
-    return Suggestion(DEFAULT_MODEL, "mpnet", today, reason)
-
-
-def _duration(seconds: float) -> str:
-    if seconds > MAX_BACKFILL_SECONDS:
-        return f"{seconds / 3600:,.0f} hours"
-    return f"{seconds / 60:.0f} minutes" if seconds >= 90 else "a minute"
+    suggestion = advice.suggest(texts, total, has_gpu=choose_device("auto").type == "cuda")
+    obstacle = advice.obstacle(suggestion)
+    return Survey(engine, total, total * each, warnings, suggestion, obstacle, series)

@@ -22,6 +22,12 @@ from dedup.records import Learning, Summary, now
 
 log = logging.getLogger(__name__)
 
+RERANKER_HINT = (
+    "To find more repeats in other words, add --reranker granite --budget 15m. On Q&A sites, it "
+    "ranks a known duplicate first for about a third more of the questions. It needs "
+    "pip install '.[transformers]' and a download of 100 MB."
+)
+
 
 @command("init")
 @click.argument("url", metavar="SOURCE")
@@ -29,7 +35,8 @@ log = logging.getLogger(__name__)
 def init(call: Invocation, url: str, prefix: str | None) -> None:
     """Write a config for SOURCE: a database's URL, a backup or a file of questions.
 
-    If the file's name holds a date, each run reads the newest file of that series.
+    If the file's name holds a date, each run reads the newest file of that series. With the extra
+    `transformers` installed, it also downloads the transformer that suits the forum.
     """
     from dedup.cli.init_config import write_config
     from dedup.config import DEFAULT_FILE
@@ -63,6 +70,7 @@ def init(call: Invocation, url: str, prefix: str | None) -> None:
         *([f"Each run reads the newest file that fits {survey.series}."] if survey.series else []),
         *where,
         survey.suggestion.reason,
+        *([survey.obstacle, f"Then uncomment [match] in {path}."] if survey.obstacle else []),
         f"Next: {call.next_command('run')}",
     )
 
@@ -132,6 +140,7 @@ def run(call: Invocation, full: bool, same_forum: bool, **flags: Any) -> None:
         f"{counted(summary.clusters, 'cluster')}.",
         *_describe_advice(call, settings.store_url, summary),
         *_describe_reranking(summary),
+        *([RERANKER_HINT] if _would_gain_from_reranker(summary, settings.match.reranker) else []),
         *([_describe_learning(summary.learning)] if summary.learning else []),
         last,
     )
@@ -152,6 +161,15 @@ def _describe_advice(call: Invocation, store_url: str, summary: Summary) -> list
         found = f"{counted(advice.more, 'more pair')} score{'s' * (advice.more == 1)} over"
         return [f"You confirmed {share}; {found} {advice.threshold:g}. To review them: {how}"]
     return [f"You confirmed {share}, but most over {advice.threshold:g}. For those alone: {how}"]
+
+
+def _would_gain_from_reranker(summary: Summary, named: str | None) -> bool:
+    """It is said once, after a forum's first run with the small model alone."""
+    is_first_run = summary.new == summary.questions > 0
+    is_english = not any("not in English" in warning for warning in summary.warnings)
+    return (
+        is_first_run and is_english and summary.model == "cnn" and not (named or summary.reranker)
+    )
 
 
 def _describe_reranking(summary: Summary) -> list[str]:

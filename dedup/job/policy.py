@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from functools import lru_cache
 
@@ -47,6 +47,11 @@ class PolicyFilter:
     def excluded_categories(self) -> list[str]:
         """The excluded names that the source has had, tonight or before: those are no typos."""
         return sorted(self._excluded_before | (self._excluded & self._categories))
+
+    def recognise_names(self, listed: Callable[[], Iterable[str] | None]) -> None:
+        """Ask the forum's own list about excluded names that no question has. They may be empty."""
+        if not self._excluded <= self._categories:
+            self._categories |= self._excluded.intersection(map(_key, listed() or ()))
 
     def check(self, *, saw_all: bool, has_categories: bool) -> list[str]:
         """Refuse a filter that would let the wrong posts in, and warn of one that does nothing.

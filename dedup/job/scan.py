@@ -186,6 +186,7 @@ class _Scanner:
             noted = (self._note(question, row_filter.last_hash) for question in admitted)
             for batch in batched(filter(None, noted), config.match.batch_size):
                 self._compare(batch)
+        policy.recognise_names(source.category_names)
         self._changes.warnings += policy.check(
             saw_all=not row_filter.seen.any(), has_categories=bool(config.source.preset)
         )

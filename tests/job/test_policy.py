@@ -3,6 +3,7 @@ from operator import itemgetter
 
 import pytest
 
+from dedup.sources.sql import SqlSource
 from tests.support import EXAMPLE_CLUSTERS, Forum, configure, dedup, example, example_rows, reworded
 
 
@@ -123,3 +124,9 @@ def test_a_forum_in_another_language_gets_a_warning(lite, title):
     assert lite.run()["warnings"] == []
     lite.add(*({"id": n, "title": f"{title} {n}"} for n in range(100, 140)))
     assert "not in English" in dedup("run", lite.url, "--quiet").stderr
+
+
+def test_a_category_that_the_engine_lists_may_be_excluded_before_it_has_posts(lite, monkeypatch):
+    monkeypatch.setattr(SqlSource, "category_names", lambda _: {"Staff"})
+    configure("policy.exclude_categories = ['staff']")
+    assert lite.run()["warnings"] == []

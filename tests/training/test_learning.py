@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
 
-from dedup.cli.init_config import suggest
 from dedup.io import batches
 from dedup.job import learn
-from dedup.records import Text
 from dedup.scoring import metrics
 from dedup.scoring.calibration import Calibration, logit, sigmoid
 from dedup.scoring.features import FEATURES, linear_logits, text_alone
@@ -155,14 +153,3 @@ def test_train_logs_its_progress_without_a_terminal(lite, monkeypatch):
     assert "Matching: 100%" in result.stderr
     assert "too thin" in result.stdout
     assert not lite.do("train", "--out", "model", "--quiet").stderr
-
-
-def test_init_suggests_settings_by_language_and_size(lite):
-    assert facts("init", lite.url)["suggestion"]["reranker"] == "mpnet"
-    title = "How do I change the brake pads on my old bicycle?"
-    assert not suggest([Text(title)], 100_000).rerank_since
-    large = suggest([Text(title, "They squeal when it rains.")], 100_000)
-    assert large.rerank_since in large.reason
-    assert "9 hours" in large.reason
-    german = Text("Wie wechsle ich die Bremsbeläge meines alten Fahrrads, wenn sie quietschen?")
-    assert "multilingual" in suggest([german], 100).model
