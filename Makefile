@@ -25,6 +25,7 @@ test-all: $(VENV)/.developing
 lint: $(VENV)/.developing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 # The two builds of FAISS install the same files, so one must go before the other comes.

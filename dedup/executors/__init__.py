@@ -1,56 +1,13 @@
 """Executors run batches in parallel. All results return to one process, the only writer."""
 
 import sys
-from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TypeVar
 
 from dedup.config import EngineConfig
+from dedup.executors.base import Executor, map_serially
 
-Batch = TypeVar("Batch")
-Result = TypeVar("Result")
-
-
-class Executor(ABC):
-    """Both methods yield each batch with its result, in order. Only `work` runs elsewhere."""
-
-    @abstractmethod
-    def map_python(
-        self, work: Callable[[Batch], Result], batches: Iterable[Batch], size: int
-    ) -> Iterator[tuple[Batch, Result]]:
-        """For work in plain Python, on `size` bytes in all."""
-
-    @abstractmethod
-    def map_tensors(
-        self, work: Callable[[Batch], Result], batches: Iterable[Batch]
-    ) -> Iterator[tuple[Batch, Result]]:
-        """For work that is mostly torch's or FAISS's."""
-
-
-def map_ordered(
-    start: Callable[[Batch], Callable[[], Result]], batches: Iterable[Batch], ahead: int
-) -> Iterator[tuple[Batch, Result]]:
-    """Keep `ahead` batches running while the caller handles one.
-
-    `start` submits a batch, and returns a function that waits for its result.
-    """
-    running: deque[tuple[Batch, Callable[[], Result]]] = deque()
-    for batch in batches:
-        running.append((batch, start(batch)))
-        if len(running) > ahead:
-            oldest, wait = running.popleft()
-            yield oldest, wait()
-    while running:
-        oldest, wait = running.popleft()
-        yield oldest, wait()
-
-
-def map_serially(
-    work: Callable[[Batch], Result], batches: Iterable[Batch]
-) -> Iterator[tuple[Batch, Result]]:
-    return ((batch, work(batch)) for batch in batches)
+__all__ = ["Executor", "map_serially", "open_executor"]
 
 
 @contextmanager

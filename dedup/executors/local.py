@@ -11,7 +11,7 @@ from itertools import chain, islice
 from typing import Any
 
 from dedup.errors import DedupError
-from dedup.executors import Batch, Executor, Result, map_ordered, map_serially
+from dedup.executors.base import Batch, Executor, Result, map_ordered, map_serially
 
 MIN_BYTES_FOR_PROCESSES = 6 * 2**20  # below this, starting them costs more than they save
 MAX_THREADS, MAX_PROCESSES = 4, 12  # more would only wait for the GIL, and for the writer

@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from dedup.errors import DedupError, InputError
-from dedup.executors import Batch, Executor, Result, map_ordered
+from dedup.executors.base import Batch, Executor, Result, map_ordered
 
 try:
     import ray

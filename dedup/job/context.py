@@ -77,7 +77,15 @@ class Models:
         )
 
     def _load_info(self) -> ModelInfo:
-        info = ModelInfo.of(self.ranker)
+        model = self.ranker
+        info = ModelInfo(
+            name=model.name,
+            fingerprint=model.fingerprint,
+            device=model.device.type,
+            arithmetic=model.arithmetic,
+            threshold=model.threshold,
+            adaptation=model.adaptation,
+        )
         if not self.reranker:
             return info
         place = self.reranker.encoder.name  # a folder is remembered by its whole path

@@ -4,16 +4,12 @@ import json
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel
 from xxhash import xxh3_128
 
 from dedup.models import hub
 from dedup.records import age_order
-
-if TYPE_CHECKING:
-    from dedup.models.base import Model
 
 DEFAULT_MODEL = "cnn"
 SHIPPED = Path(__file__).parent / "shipped"
@@ -43,17 +39,6 @@ class ModelInfo(BaseModel, frozen=True):
     reranker: str | None = None
     reranker_fingerprint: str | None = None
     reranker_arithmetic: str | None = None
-
-    @classmethod
-    def of(cls, model: "Model") -> Self:
-        return cls(
-            name=model.name,
-            fingerprint=model.fingerprint,
-            device=model.device.type,
-            arithmetic=model.arithmetic,
-            threshold=model.threshold,
-            adaptation=model.adaptation,
-        )
 
     @property
     def reported_arithmetic(self) -> str:
