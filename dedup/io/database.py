@@ -70,10 +70,6 @@ class Database:
         return self._shown
 
     @property
-    def has_password(self) -> bool:
-        return bool(self._secrets)
-
-    @property
     def file(self) -> Path | None:
         """Where a SQLite database lies."""
         if self.kind != "sqlite":
