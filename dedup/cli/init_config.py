@@ -8,7 +8,7 @@ import tomli_w
 
 from dedup.cli import advice
 from dedup.cli.advice import Suggestion
-from dedup.config import DEFAULT_STORE, SourceConfig, is_database
+from dedup.config import DEFAULT_STORE, SourceConfig, is_database, names_file
 from dedup.errors import InputError
 from dedup.io.database import Database
 from dedup.models.device import choose_device
@@ -71,7 +71,7 @@ def plan_store(url: str, store: str | None, config_file: Path) -> StorePlan:
 
 
 def write_config(
-    url: str, store: str | None, prefix: str | None, path: Path
+    url: str, store: str | None, prefix: str | None, replies: str | None, path: Path
 ) -> tuple[Survey, StorePlan]:
     if path.exists():
         raise InputError(f"{path} exists already. Move it, or name another file with --config.")
@@ -86,6 +86,10 @@ def write_config(
         with read_only(Database(url)) as forum:
             source = {"url": _anchored(url), **recognise(forum, prefix)}
         plan = plan_store(url, store, path)
+    if replies and names_file(replies):
+        replies_file = located(Path(replies).expanduser())
+        replies = series_of(replies_file) or str(replies_file)
+    source |= {} if replies is None else {"replies": replies}
 
     is_preset = "preset" in source
     body = tomli_w.dumps({"source": source}).removeprefix("[source]\n")
@@ -105,7 +109,8 @@ def write_config(
     write(match="")
     try:
         config = SourceConfig(**source)
-        survey = _survey(backup or open_source(config), config, series)
+        opened = backup if backup and not replies else open_source(config)
+        survey = _survey(opened, config, series)
     except InputError as error:
         raise InputError(f"Wrote {path}, but it needs your help. {error}") from None
     write(_match_section(survey))

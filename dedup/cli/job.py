@@ -32,7 +32,8 @@ RERANKER_HINT = (
 @command("init")
 @click.argument("url", metavar="SOURCE")
 @click.option("--prefix", help="The table prefix, where one database holds several forums.")
-def init(call: Invocation, url: str, prefix: str | None) -> None:
+@click.option("--replies", metavar="FILE|TABLE", help="The replies, if SOURCE has none of its own.")
+def init(call: Invocation, url: str, prefix: str | None, replies: str | None) -> None:
     """Write a config for SOURCE: a database's URL, a backup or a file of questions.
 
     If the file's name holds a date, each run reads the newest file of that series. With the extra
@@ -43,7 +44,7 @@ def init(call: Invocation, url: str, prefix: str | None) -> None:
     from dedup.io.database import Database
 
     path = call.config_file or Path(os.environ.get("DEDUP_CONFIG") or DEFAULT_FILE)
-    survey, store = write_config(url, call.store, prefix, path)
+    survey, store = write_config(url, call.store, prefix, replies, path)
     warnings = [*survey.warnings, *store.warnings]
     for warning in warnings:
         log.warning(warning)
