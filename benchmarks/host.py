@@ -20,12 +20,11 @@ TITLES = 50_000  # few enough for exact search, which is what a GPU does
 
 # Each part, by its name today and in release 0.1.0.
 LEFT_OUT = {
-    "loading": ("load_model",),
+    "loading": ("load_model", "quantize", "hasten"),
     "corpus statistics": ("CorpusStats.fit", "Lexicon.learn"),
-    "choice of precision": ("hasten",),
     "tables by token": ("CnnTower._project", "CnnTower._parts", "ComparingClassifier._projected"),
     "tower": ("Encoder.dense_fields", "Tower.forward"),
-    "search": ("Partition.nearest_older", "FlatIndex.nearest"),
+    "search": ("FlatIndex.nearest",),
     "classifier": (
         "DistilledModel.predict_lists",
         "DistilledModel.opinions_on",

@@ -62,9 +62,9 @@ class RayExecutor(Executor):
         self, work: Callable[[Batch], Result], batches: Iterable[Batch]
     ) -> Iterator[tuple[Batch, Result]]:
         """Tensors that are on a GPU here are unpickled onto the worker's."""
-        import torch
+        from dedup.models.device import uses_gpu
 
-        uses_gpus = torch.cuda.is_initialized() and ray.cluster_resources().get("GPU")
+        uses_gpus = uses_gpu() and ray.cluster_resources().get("GPU")
         return (map_on_gpus if uses_gpus else _map_tasks)(work, batches)
 
 

@@ -56,7 +56,11 @@ def fetch(name: str, *, afresh: bool = False) -> Path:
     A complete copy needs no network. `afresh` downloads the settings and the weights again.
     """
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+    from huggingface_hub.errors import (
+        EntryNotFoundError,
+        LocalEntryNotFoundError,
+        RepositoryNotFoundError,
+    )
 
     repo = repository(name)
     if repo is None:
@@ -69,10 +73,14 @@ def fetch(name: str, *, afresh: bool = False) -> Path:
         if afresh or try_to_load_from_cache(repo, file, cache, commit) is None:
             try:
                 hf_hub_download(repo, file, cache_dir=cache, revision=commit, force_download=afresh)
-            except LocalEntryNotFoundError:
+            except (LocalEntryNotFoundError, ValueError):  # the latter if the download was forced
                 raise InputError(
-                    f"Cannot load {name}: its {file} is not in {cache}, and the Hugging Face hub "
-                    "cannot be reached. Check the network, or give a folder that holds the model."
+                    f"Cannot load {name}: there is no whole copy in {cache}, and the Hugging Face "
+                    "hub cannot be reached. Check the network, or give a folder with the model."
+                ) from None
+            except RepositoryNotFoundError:
+                raise InputError(
+                    f"The Hugging Face hub has no model {repo} that you may read."
                 ) from None
             except EntryNotFoundError:
                 continue

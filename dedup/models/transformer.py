@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from hashlib import sha256
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,7 +20,7 @@ from torch.nn import functional
 from dedup.errors import InputError
 from dedup.models import granite, hub
 from dedup.models.base import CandidateLists
-from dedup.models.device import device_batch_size, halve_on_oom
+from dedup.models.device import device_batch_size, halve_on_oom, move_weights
 from dedup.models.distilled import LEXICON, TOKENIZER, DistilledConfig, DistilledModel
 from dedup.models.encoder import or_lexical, to_int8, unit
 from dedup.models.lexical import Lexicon, Post
@@ -77,19 +78,21 @@ class SentenceEncoder:
                 if not hub.repository(name):
                     raise
                 self._open(afresh=True)  # a download was cut short, or a file is damaged
+        self.move(device)
 
     def _open(self, *, afresh: bool) -> None:
+        if hub.repository(self.name) not in (None, hub.GRANITE):
+            import_module("sentence_transformers")  # without it, a download would be in vain
         self._folder = hub.fetch(self.name, afresh=afresh)
         hub.check_is_embedder(self.name, self._folder)
         self._granite = granite.Granite(self._folder) if granite.is_granite(self._folder) else None
         if self._granite:
             self.tokenizer = Tokenizer.from_file(str(self._folder / hub.TOKENIZER))
             self.checksum = granite.WEIGHTS_SHA256
-            self.move(self.device)
             return
         if self.name == hub.GRANITE:
             raise ValueError("its files are not the published ones")
-        self._network = _load_network(self.name, may_download=afresh).to(self.device)
+        self._network = _load_network(self.name, may_download=afresh)
         self.tokenizer = _tokenizer_of(self._network)
         self.checksum = _checksum(self._network, self._folder)
 
@@ -97,7 +100,7 @@ class SentenceEncoder:
         """Call this before `quantize`."""
         self.device = device
         if self._network is not None or device.type != "cpu":
-            self.network.to(device)
+            move_weights(self.network, device)
 
     @property
     def network(self) -> Any:

@@ -30,13 +30,6 @@ class Partition:
     vectors: Vectors
     index: Index
 
-    def nearest_older(
-        self, queries: np.ndarray, oldest: np.ndarray, count: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if isinstance(self.index, GpuIndex):
-            return self.index.nearest_older(queries, oldest, count)
-        return nearest_older(self.vectors, self.index, queries, oldest, count)
-
 
 class IndexFactory:
     """Chooses and builds each partition's index.
@@ -132,7 +125,8 @@ class Retriever:
             own = rows[lines]
             oldest = partition.rows.searchsorted(rules.oldest[own])
             if rules.is_candidate[own].all():
-                found = partition.nearest_older(partition.rows.searchsorted(own), oldest, count)
+                queries = partition.rows.searchsorted(own)
+                found = nearest_older(partition.vectors, partition.index, queries, oldest, count)
             else:
                 among = range(oldest[0], len(partition.rows))
                 found = nearest_among(partition.index, self.embed(self.records[own]), among, count)

@@ -35,9 +35,12 @@ STATS = CorpusStats.fit(TEXTS)
 class TorchSearch:
     """An index factory that needs no FAISS on the processor either."""
 
+    def __init__(self, device):
+        self.device = device
+
     def build(self, name, lazy, keys, candidates):
         vectors = lazy.to_array()
-        return Partition(lazy.rows, vectors, GpuIndex(vectors, lazy.model.device))
+        return Partition(lazy.rows, vectors, GpuIndex(vectors, self.device))
 
 
 def all_scores(model):
@@ -73,13 +76,11 @@ def test_search(by, monkeypatch):
     vectors = np.random.default_rng(0).normal(size=(3000, 64)).astype(np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     rows, index = np.arange(5, len(vectors)), GpuIndex(vectors, CUDA)
-    assert index.uses_faiss == (by != "torch")
     every = np.where(np.arange(len(vectors)) < rows[:, None], vectors[rows] @ vectors.T, -1)
-    halves = [index.nearest_older(some, 0 * some, 5) for some in np.array_split(rows, 2)]
-    in_blocks = nearest_older(vectors, index, rows, 0 * rows, 5)
-    for cosines, found in (map(np.concatenate, zip(*halves, strict=True)), in_blocks):
-        np.testing.assert_allclose(cosines, -np.sort(-every)[:, :5], atol=1e-3)
-        np.testing.assert_allclose(cosines, np.take_along_axis(every, found, axis=1), atol=1e-3)
+    cosines, found = nearest_older(vectors, index, rows, 0 * rows, 5)
+    assert bool(gpu._faiss_resources()) == (by != "torch")
+    np.testing.assert_allclose(cosines, -np.sort(-every)[:, :5], atol=1e-3)
+    np.testing.assert_allclose(cosines, np.take_along_axis(every, found, axis=1), atol=1e-3)
 
 
 def test_matching_on_the_card():
@@ -88,7 +89,7 @@ def test_matching_on_the_card():
         entries = [Entry(str(row), None, f"{TEXTS.index(TEXTS[row]):032}", "") for row in rows]
         corpus = Corpus.of(entries, model.encode(TEXTS, STATS), model, Policy())
         matcher = Matcher(corpus, STATS, {}, MatchConfig())
-        corpus.tower.factory = TorchSearch()
+        corpus.tower.factory = TorchSearch(model.device)
         matcher.build_indexes(rows)
         return matcher.match(rows).scores.max(1)
 

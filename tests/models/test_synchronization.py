@@ -79,7 +79,8 @@ def test_scoring_a_batch_waits_once():
 
 def test_searching_for_a_batch_waits_once(monkeypatch):
     monkeypatch.setattr(gpu, "BATCH_SIZE", 400)
-    index, queries = gpu.GpuIndex(np.ones((3000, 8), np.float32), META), np.arange(2000, 3000)
+    vectors = np.ones((3000, 8), np.float32)
+    index = gpu.GpuIndex(vectors, META)
     with Waits() as waits:
-        index.nearest_older(queries, queries - 1500, 20)
+        index.nearest(vectors[2000:], range(500, 2000), 20)
     assert waits.count == 1

@@ -130,14 +130,15 @@ def test_a_saved_index_follows_its_vectors(clumps, change):
         assert flat.faiss().deserialize_index(saved["index"]).ntotal <= 1.5 * len(night)
 
 
-def test_the_search_for_gpus_agrees_with_faiss_on_the_processor(vectors, monkeypatch):
+@pytest.mark.parametrize("age_gap", [3, 1000])
+def test_the_search_for_gpus_agrees_with_faiss_on_the_processor(vectors, age_gap, monkeypatch):
     monkeypatch.setattr(gpu, "BATCH_SIZE", 400)
     rows = np.arange(len(vectors))
-    oldest, index = (rows - 1000).clip(0), GpuIndex(vectors, torch.device("cpu"))
+    oldest, index = (rows - age_gap).clip(0), GpuIndex(vectors, torch.device("cpu"))
     exact_cosines, exact = nearest_older(vectors, FlatIndex(vectors), rows, oldest, 5)
     cosines, found = nearest_older(vectors, index, rows, oldest, 5)
     np.testing.assert_allclose(cosines, exact_cosines, atol=1e-3)
-    assert np.mean(found[5:] == exact[5:]) > 0.99
+    assert np.mean((found == exact)[np.isfinite(cosines)]) > 0.99
 
 
 def test_compact_vectors_are_compared_as_their_floats_are(vectors):
