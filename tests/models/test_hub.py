@@ -19,7 +19,9 @@ pytestmark = pytest.mark.slow
 
 
 def embed(name):
-    return SentenceEncoder(name, torch.device("cpu"), None).encode(["Why is the sky blue?"])
+    encoder = SentenceEncoder(name, torch.device("cpu"), None)
+    encoder.quantize()  # in which granite starts soonest
+    return encoder.encode(["Why is the sky blue?"])
 
 
 @pytest.fixture
