@@ -59,7 +59,7 @@ class StorePlan(NamedTuple):
 
 
 def plan_store(url: str, store: str | None, config_file: Path) -> StorePlan:
-    """A place for the store that can be written, and that the forum's backups will not mind."""
+    """Find a place for the store that can be written, and that breaks no backup of the forum."""
     with open_store(store or url, may_be_new=True) as opened:
         opened.check_writable()
         placement = opened.placement
@@ -134,7 +134,7 @@ def _is_dump(path: Path) -> bool:
 
 
 def _anchored(url: str) -> str:
-    """The same database from any folder."""
+    """Make a SQLite URL's path absolute, so that it names the same file from any folder."""
     file = Database(url).file
     return f"sqlite:///{file}" if file else url
 

@@ -64,7 +64,7 @@ def match_all(matcher: Matcher, rows: np.ndarray, *, in_threads: bool = True) ->
 
 
 def queue_ranking(matches: Matches, labels: Labels) -> metrics.Ranking:
-    """Each question, by the score of its best match."""
+    """Rank the questions by the scores of their best matches."""
     rows = matches.rows
     is_right = (labels.is_positive(rows, matches.older) & matches.is_best).any(axis=1)
     return metrics.Ranking(matches.scores.max(axis=1), is_right, labels.groups[rows] != rows)

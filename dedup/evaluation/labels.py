@@ -23,7 +23,10 @@ class Labels:
     def of(
         cls, row_of: Mapping[str, int], verdicts: Verdicts, closures: Set[Link], size: int = 0
     ) -> "Labels":
-        """Given the forum's size, `row_of` needs only the questions that have a verdict."""
+        """Turn verdicts into labels by row.
+
+        Given `size`, `row_of` needs only the judged questions.
+        """
         links = sorted(link for link in verdicts if row_of.keys() >= set(link))
         return cls(
             size or len(row_of),
@@ -36,7 +39,7 @@ class Labels:
         return len(self.pairs)
 
     def among(self, rows: range) -> "Labels":
-        """Those whose newer question is one of these."""
+        """Return the labels of the pairs whose newer question is in this range."""
         return self._take((self.pairs[:, 0] >= rows.start) & (self.pairs[:, 0] < rows.stop))
 
     @property
@@ -49,13 +52,16 @@ class Labels:
 
     @property
     def period(self) -> range:
-        """From the first question with a verdict to the last. Outside it, silence means nothing."""
+        """The rows from the first question with a verdict to the last.
+
+        Nobody has looked at the others, so their lack of a verdict means nothing.
+        """
         newer = self.pairs[:, 0]
         return range(newer.min(), newer.max() + 1) if len(self) else range(0)
 
     @property
     def are_reviews(self) -> bool:
-        """Whether most came from a queue, so that the unjudged pairs were just never looked at."""
+        """Whether most verdicts came from reviewing a queue, and not from the forum's closures."""
         reviewed = self.is_duplicate[self.is_reviewed]
         return has_both_classes(reviewed) and 2 * len(reviewed) >= len(self)
 

@@ -37,7 +37,7 @@ class PairEvaluation:
 
 
 def read_pairs(path: Path) -> pd.DataFrame:
-    """The columns `one`, `other` and `is_duplicate`, without the rows that lack a text."""
+    """Read the columns `one`, `other` and `is_duplicate`, and skip the rows that lack a text."""
 
     def is_header(keys: set[str]) -> bool:
         return any(map(keys.issuperset, TEXT_COLUMNS)) and not keys.isdisjoint(LABEL_COLUMNS)
@@ -85,7 +85,7 @@ def evaluate_pairs(model: Model, path: Path, threshold: float) -> PairEvaluation
 
 
 def score_pairs(model: Model, pairs: pd.DataFrame) -> np.ndarray:
-    """The pairs' own texts stand in for the forum, for the corpus statistics."""
+    """Score each pair. With no forum at hand, the word statistics come from the pairs' texts."""
     texts = sorted({*pairs["one"], *pairs["other"]})
     stats = CorpusStats.fit_titles(texts)
     scores = []

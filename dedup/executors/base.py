@@ -16,13 +16,13 @@ class Executor(ABC):
     def map_python(
         self, work: Callable[[Batch], Result], batches: Iterable[Batch], size: int
     ) -> Iterator[tuple[Batch, Result]]:
-        """For work in plain Python, on `size` bytes in all."""
+        """Run work that is plain Python. `size` is the number of bytes in all the batches."""
 
     @abstractmethod
     def map_tensors(
         self, work: Callable[[Batch], Result], batches: Iterable[Batch]
     ) -> Iterator[tuple[Batch, Result]]:
-        """For work that is mostly torch's or FAISS's."""
+        """Run work that spends most of its time in torch or FAISS."""
 
 
 def map_ordered(

@@ -19,7 +19,7 @@ BYTES_PER_TEXT = 100  # at the least
 
 
 def balanced_batches(rows: np.ndarray, max_size: int) -> list[np.ndarray]:
-    """Equal batches in whole rounds of the threads, so that none idles while another finishes."""
+    """Cut the work into equal batches, as many for each thread, so that none of them idles."""
     if len(rows) <= max_size:  # a single batch has all the cores
         return sliced(rows, max_size)
     rounds = ceil(len(rows) / (MAX_THREADS * max_size))
@@ -33,7 +33,7 @@ def encode_batches(
     batches: Iterable[Sequence[Text]],
     count: int,
 ) -> Iterator[np.ndarray]:
-    """Each batch's records, in order. There are `count` texts in all."""
+    """Yield each batch's records, in order. There are `count` texts in all."""
     preprocess = model.preprocessor(stats)
     if preprocess and _is_host_bound(model, count):
         inputs = executor.map_python(preprocess, batches, BYTES_PER_TEXT * count)
@@ -45,5 +45,5 @@ def encode_batches(
 
 
 def _is_host_bound(model: Model, count: int) -> bool:
-    """A GPU embeds far faster than one Python process tokenizes."""
+    """Tell whether a GPU would wait for one Python process to tokenize its texts."""
     return model.device.type == "cuda" and count >= MIN_TEXTS_FOR_PROCESSES

@@ -51,7 +51,7 @@ class LocalExecutor(Executor):
     def map_tensors(
         self, work: Callable[[Batch], Result], batches: Iterable[Batch]
     ) -> Iterator[tuple[Batch, Result]]:
-        """Threads overlap one batch's Python code with another's kernels and transfers."""
+        """Use threads, so that one batch's Python code overlaps another's kernels."""
         import torch
 
         from dedup.models.device import on_thread_stream
@@ -86,7 +86,7 @@ def _work_on(batch: Any) -> Any:
 
 
 def _init_worker(parent: int, work: Callable[[Any], Any]) -> None:
-    """A worker leaves Ctrl-C to its parent, and ends when that does, however it does."""
+    """Make a worker leave Ctrl-C to its parent, and end whenever the parent does."""
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -33,7 +33,7 @@ _cached_work: dict[str, Callable[[Any], Any]] = {}  # in each worker, as it is s
 
 @contextmanager
 def connect(address: str | None) -> Iterator["RayExecutor"]:
-    """A program that has connected already keeps its connection."""
+    """Connect to the cluster, unless the calling program has done so already."""
     is_ours = not ray.is_initialized()
     if is_ours:
         _check_reachable(address)
@@ -61,7 +61,7 @@ class RayExecutor(Executor):
     def map_tensors(
         self, work: Callable[[Batch], Result], batches: Iterable[Batch]
     ) -> Iterator[tuple[Batch, Result]]:
-        """Tensors that are on a GPU here are unpickled onto the worker's."""
+        """Run the work on GPU workers if this process uses a GPU, and otherwise as plain tasks."""
         from dedup.models.device import uses_gpu
 
         uses_gpus = uses_gpu() and ray.cluster_resources().get("GPU")
@@ -118,7 +118,7 @@ def _run_task(shared: list[Any], release: str, batch: object) -> object:
 
 
 def _check_reachable(address: str | None) -> None:
-    """Ray itself would try for many minutes."""
+    """Fail at once if the head does not answer, where Ray would retry for many minutes."""
     try:
         place = urlsplit(f"//{address or ''}")
         host, port = place.hostname, place.port

@@ -35,7 +35,7 @@ def sliced(rows: "np.ndarray", size: int) -> list["np.ndarray"]:
 def progress(
     label: str, items: Iterable[Any] | None = None, *, total: int | None = None, unit: str = "posts"
 ) -> "tqdm[Any]":
-    """A progress bar that is drawn only on a terminal."""
+    """Return a progress bar that is drawn only on a terminal."""
     output: dict[str, Any] = {"disable": None}
     if _is_logged.get() and not sys.stderr.isatty():
         output = {"file": _LogLines(), "ncols": 0, "position": 0, "miniters": 1}

@@ -71,7 +71,7 @@ class Database:
 
     @property
     def file(self) -> Path | None:
-        """Where a SQLite database lies."""
+        """The path of a SQLite database, or None for a server."""
         if self.kind != "sqlite":
             return None
         if self.url.database in (None, "", ":memory:"):
@@ -80,13 +80,16 @@ class Database:
 
     @property
     def place(self) -> str:
-        """The same for every user and driver that reach this database."""
+        """The database's location, which is the same for every user and driver that reach it."""
         usual_port = self.url.port in (None, 3306, 5432)
         port = "" if usual_port else f":{self.url.port}"
         return str(self.file or f"{self.kind}://{self.url.host or ''}{port}/{self.url.database}")
 
     def connect(self, *, force_unicode: bool = False) -> sa.Connection:
-        """The connection speaks UTF-8. An encoding in the URL wins, unless `force_unicode`."""
+        """Connect in UTF-8.
+
+        An encoding in the URL overrides that, unless `force_unicode` is set.
+        """
         unicode = UNICODE_OPTIONS.get(self.kind, {})
         options: dict[str, Any] = dict(unicode)
         if self.kind == "sqlite":
@@ -131,7 +134,7 @@ class Database:
 
 
 def _spills_password(address: str, url: sa.URL) -> bool:
-    """Whether a slip has put some of a password into the parts of a URL that messages show."""
+    """Tell whether a typo has put part of a password where messages would show it."""
     if SECRET_SETTING.search(f"{url.username} {url.host} {url.database}"):
         return True
     if url.get_backend_name() == "sqlite":

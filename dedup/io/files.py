@@ -50,14 +50,14 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
 
 
 def as_id(cell: str) -> str:
-    """An id as its forum has it, though a column with a blank may have turned 12 into 12.0."""
+    """Restore an id that a column with a blank has turned into a float, such as 12.0 for 12."""
     cell = cell.strip()
     return cell[:-2] if cell.endswith((".0", ",0")) and cell[:-2].isdigit() else cell
 
 
 @lru_cache(1024)
 def column_key(name: str) -> str:
-    """Makes `Created At`, `createdAt` and `created_at` one name."""
+    """Normalize a column's name, so that `Created At`, `createdAt` and `created_at` are equal."""
     return re.sub(r"[\W_]+", "", name).casefold()
 
 
@@ -112,7 +112,10 @@ class Table:
             yield line, dict(zip(columns, cells, strict=False))
 
     def records(self, *unique: str, faults: Faults = None) -> Iterator[Record]:
-        """The rows that are not blank. An export made in pages repeats its header, or alters it."""
+        """Yield the rows that are not blank.
+
+        An export made in pages may repeat or alter its header.
+        """
         columns, known = self.columns, set(self.columns)
         self._check_unique(columns, unique)
         for line, _, cells in self._cells(self._quoting, faults):
@@ -212,7 +215,7 @@ def _unescaped(escape: re.Match[str]) -> str:
 
 
 def _is_filler(cells: list[str]) -> bool:
-    """Blank, a rule or a footer."""
+    """Tell whether a row is blank, or is a rule or a footer that a database shell printed."""
     if cells and cells[0][:1].isalnum():  # nearly every row
         return False
     text = "".join(cells).strip()

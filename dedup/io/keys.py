@@ -11,7 +11,7 @@ MIXERS = np.random.default_rng(0).bit_generator.random_raw(4) | 1
 
 
 def packed(ids: Iterable[str]) -> np.ndarray:
-    """Ids as one array of UTF-8 strings."""
+    """Pack ids into one array of UTF-8 strings."""
     parts = [np.array(list(map(str.encode, some)), "S") for some in batched(ids, BATCH_SIZE)]
     return np.concatenate([np.empty(0, "S1"), *parts])
 
@@ -29,7 +29,7 @@ def is_among(values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def keys_of(digests: np.ndarray) -> np.ndarray:
-    """Text digests as 64-bit numbers, which sort far quicker."""
+    """Shorten text digests to 64-bit numbers, which sort far quicker."""
     words = np.ascontiguousarray(digests, "S32").view("<u8").reshape(-1, 4)
     # In batches that fit the processor's cache.
     keys = [(some ^ some >> 28) @ MIXERS for some in sliced(words, BATCH_SIZE)]

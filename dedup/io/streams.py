@@ -42,7 +42,7 @@ def too_long(place: str) -> InputError:
 
 
 def plain_name(path: Path) -> Path:
-    """The file's name in lower case, without a suffix such as .gz."""
+    """Return the file's name in lower case, without a suffix such as .gz."""
     name = Path(path.name.lower())
     return name.with_suffix("") if name.suffix in COMPRESSION_SUFFIXES else name
 
@@ -74,7 +74,10 @@ class InputFile:
 
     @contextmanager
     def open(self) -> Iterator["io.BufferedReader[Any]"]:
-        """Its bytes, out of gzip, bzip2, xz or zstd. The stream can peek, but not seek."""
+        """Open the file, and undo any gzip, bzip2, xz or zstd.
+
+        The stream can peek, but not seek.
+        """
         with self._reporting():
             file = self.stored_at.open("rb", buffering=0)
         # Without a name to go by, xopen goes by the content.
@@ -86,7 +89,7 @@ class InputFile:
             yield stream
 
     def unpack(self, member: BinaryIO) -> AbstractContextManager["io.BufferedReader[Any]"]:
-        """The same for a file inside this one."""
+        """Open a file that lies inside this one, as `open` would."""
         size = self.stored_at.stat().st_size
         nameless = io.BufferedReader(_Checked(self.path, member, lambda: size))
         return self._unpack(nameless, lambda: size)
@@ -111,7 +114,7 @@ class InputFile:
 
 
 class _Checked(io.RawIOBase):
-    """Stops at a decompression bomb, and reports damage."""
+    """A stream that stops at a decompression bomb, and reports a damaged archive."""
 
     def __init__(self, path: Path, unpacked: BinaryIO, consumed: Callable[[], int]) -> None:
         self._path, self._unpacked, self._consumed = path, unpacked, consumed

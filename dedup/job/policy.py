@@ -15,7 +15,7 @@ NAME_THE_COLUMN = "Name their column in source.columns.category"
 
 
 class PolicyFilter:
-    """Notes the categories that it meets, so that a filter which does nothing is found out."""
+    """Applies the policy, and notes the categories that it meets, to catch a mistyped name."""
 
     def __init__(self, policy: Policy, excluded_before: Iterable[str]) -> None:
         """`excluded_before` is the last run's `excluded_categories`."""

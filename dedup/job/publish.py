@@ -40,7 +40,7 @@ def publish(job: Job) -> None:
 
 
 def _about_to_change(db: sa.Connection, log: VerdictLog, threshold: float) -> set[str]:
-    """The unpublished questions, and those that their old pairs and verdicts link them to."""
+    """Return the unpublished questions, and those that their old pairs and verdicts link to."""
     changed = set(questions.ids(db, *questions.UNPUBLISHED))
     links = [pair[:2] for pair in results.flagged(db, threshold, changed)]
     links += [link for link in log.in_force() if not changed.isdisjoint(link)]

@@ -195,7 +195,7 @@ class _Scanner:
         return row_filter.seen
 
     def _note(self, question: Question, row_hash: int) -> tuple[Question, Digests] | None:
-        """The question with its digests, unless the same row has come before."""
+        """Return the question with its digests, or None if the same row has come before."""
         if question.author:  # hashed here, so that no name reaches a file or an unkeyed digest
             question = question._replace(author=hash_author(question.author, self._author_key))
         digests = Digests(_row_digest(question), digest(" ".join(question.title.split())))
@@ -246,7 +246,7 @@ def _two_questions(question_id: str) -> InputError:
 
 
 def identify(source: Source, store: Store) -> str:
-    """A store inside its forum's database stays that forum's, wherever the two are moved."""
+    """Name the forum. A store inside the forum's database stays its own when both are moved."""
     return source.identity.replace(f"{store.database.place} (", "this database (")
 
 

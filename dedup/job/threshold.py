@@ -27,7 +27,7 @@ TOO_FEW_REVIEWS = (
 
 
 class ThresholdSpec(NamedTuple):
-    """What the operator asked for: one of the two, or neither."""
+    """What the operator asked for: a threshold, a precision, or neither."""
 
     threshold: float | None
     precision: float | None
@@ -43,7 +43,7 @@ class Threshold(NamedTuple):
 def threshold_spec(
     config: MatchConfig, previous: Metadata, model: ModelInfo, store: Store
 ) -> ThresholdSpec:
-    """What is named now holds from now on. Otherwise, what was named last."""
+    """Return the threshold or precision that this run names, or else the one named last."""
     if config.precision and not model.is_calibrated:
         labels = np.array(list(store.load_verdicts().in_force(MODERATOR).values()), bool)
         if not has_both_classes(labels):
@@ -97,7 +97,11 @@ def choose_threshold(
 def _reviewed_scores(
     db: sa.Connection, model: ModelInfo, reviewed: Verdicts
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Without exact duplicates, which no model scored, or pairs that this one was trained on."""
+    """Return the reviewed pairs' scores and labels.
+
+    Exact copies are left out, since no model scored them, and so are the pairs that this model was
+    trained on.
+    """
     judged = [
         (pair.score, reviewed[link])
         for pair, asked in views.pairs_of(db, {end for link in reviewed for end in link})

@@ -70,7 +70,7 @@ def _batch_factor() -> int:
 
 
 def padded_matmul(rows: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
-    """The product, as fp32. In a CPU's mixed precision, the rows are padded to a round number.
+    """Multiply, and return fp32. In a CPU's mixed precision, pad the rows to a round number.
 
     It compiles a bf16 kernel for each new shape, which takes longer than the product.
     """
@@ -96,7 +96,7 @@ def to_device(values: np.ndarray | torch.Tensor, device: torch.device) -> torch.
 
 
 def to_host(*tensors: torch.Tensor) -> tuple[Any, ...]:
-    """As arrays. It queues all the copies, and waits for the device only at the last."""
+    """Copy tensors to arrays. All the copies are queued, and only the last waits for the device."""
     copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors[:-1]]
     return tuple(copy.numpy() for copy in (*copies, tensors[-1].cpu()))
 

@@ -48,7 +48,7 @@ class PostBatch:
 
     @classmethod
     def of(cls, texts: Sequence[Text | Post], tokenizer: Tokenizer) -> Self:
-        """Each body has one sentence to a line."""
+        """Tokenize posts whose bodies have one sentence to a line."""
         lines = [
             post.body[:MAX_BODY_CHARACTERS].splitlines()[:MAX_SENTENCES] if post.body else ()
             for post in texts
@@ -69,7 +69,7 @@ class PostBatch:
         return PostBatch(self.titles.to(device), self.sentences.to(device), self.bodies.to(device))
 
     def embed(self, tower: Callable[[PackedTokens], EncoderOutput]) -> PostOutput:
-        """A body's embedding is a weighted mean of its sentences'."""
+        """Embed the posts. A body's embedding is a weighted mean of its sentences' embeddings."""
         titles = tower(self.titles)
         if not len(self.sentences.ids):
             nothing = torch.zeros_like(titles.vectors)
@@ -137,7 +137,7 @@ class Encoder(nn.Module):
         return Preprocessor(dtype, self.tokenizer, self.lexicon, self.prior, stats)
 
     def forward(self, batch: Preprocessed) -> np.ndarray:
-        """The whole records."""
+        """Run the tower, and return the batch's records with all their fields filled in."""
         records, device = batch.records.copy(), self.tower.embedding.weight.device
         fields = self.dense_fields(batch.tokens.to(device), records)
         for name, values in zip(fields, to_host(*fields.values()), strict=True):
@@ -146,7 +146,7 @@ class Encoder(nn.Module):
 
     @torch.no_grad()
     def dense_fields(self, batch: PostBatch, records: np.ndarray) -> dict[str, torch.Tensor]:
-        """The fields that come from the tower, on its device. The lexical ones must be filled."""
+        """Compute the tower's fields on its device. The records' lexical fields must be filled."""
         titles, bodies, body_weights = batch.embed(lambda tokens: run_tower(self.tower, tokens))
         tokens, attention = top_tokens(batch.titles, titles.attention, MAX_TITLE_TOKENS)
         fields = {
@@ -170,7 +170,7 @@ def run_tower(tower: Tower, tokens: PackedTokens) -> EncoderOutput:
 
 
 def or_lexical(vectors: torch.Tensor, records: np.ndarray, is_title: bool = False) -> torch.Tensor:
-    """An English model's embeddings, with hashed TF-IDF for the posts in other languages.
+    """Replace an English model's embeddings by hashed TF-IDF for posts in other languages.
 
     To such a model all texts of a foreign language look alike.
     """

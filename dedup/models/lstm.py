@@ -34,7 +34,10 @@ class Lstm(nn.Module):
         self.bias.data[:, 1] = 1  # the forget gate starts open
 
     def forward(self, channels: Sequence[Channel], lengths: torch.Tensor) -> torch.Tensor:
-        """The states, by token, direction and unit. Give `lengths` on the host, to spare a wait."""
+        """Return the states by token, direction and unit.
+
+        `lengths` on the host spares a GPU a wait.
+        """
         order, batch_sizes = self._step_order(lengths)
         if not batch_sizes:
             return self.entry.new_zeros(0, self.directions, self.units)

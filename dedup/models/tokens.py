@@ -22,7 +22,10 @@ ASCII_PIECE = re.compile(r"[a-z0-9]+|.")  # as BERT's pre-tokenizer splits a wor
 
 @dataclass(frozen=True)
 class PackedTokens:
-    """Only `select` waits for a GPU. All sizes are known on the host."""
+    """Many texts' tokens, end to end.
+
+    Sizes are kept on the host, so only `select` waits for a GPU.
+    """
 
     ids: torch.Tensor
     lengths: torch.Tensor
@@ -30,7 +33,7 @@ class PackedTokens:
 
     @classmethod
     def of(cls, texts: Sequence[str], tokenizer: Tokenizer, limit: int) -> Self:
-        """The first `limit` tokens of each text, without unknown tokens, which all look alike."""
+        """Take each text's first `limit` tokens, but for unknown ones, which all look alike."""
         prefixes = [text[: limit * CHARACTERS_PER_TOKEN] for text in texts]
         if isinstance(tokenizer.pre_tokenizer, BertPreTokenizer):  # never looks across a space
             ids, lengths = _word_cache(tokenizer).convert_batch(prefixes)
@@ -101,7 +104,7 @@ class PackedTokens:
 
 @lru_cache(maxsize=2)
 def _word_cache(tokenizer: Tokenizer) -> WordCache:
-    """For a BERT tokenizer. Plain ASCII skips its normalizer, which takes most of its time."""
+    """Cache a BERT tokenizer's words. Plain ASCII skips its normalizer, which is the slow part."""
     model, normalizer, vocabulary = tokenizer.model, tokenizer.normalizer, tokenizer.get_vocab()
     added = [token.content for token in tokenizer.get_added_tokens_decoder().values()]
     is_uncased = isinstance(normalizer, BertNormalizer) and normalizer.lowercase

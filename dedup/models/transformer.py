@@ -200,7 +200,10 @@ def _checksum(network: nn.Module, folder: Path) -> str:
 
 
 def default_prefix(name: str) -> str | None:
-    """The e5 models were trained with a prefix, and take this one on both sides of a pair."""
+    """Return the prefix that a model was trained with.
+
+    e5 takes this one on both sides of a pair.
+    """
     return "query: " if E5_NAME.search(Path(name).name) else None
 
 
@@ -290,7 +293,7 @@ class Reranker:
         return embeddings
 
     def add_cosines(self, lists: CandidateLists, embeddings: np.ndarray) -> CandidateLists:
-        """There is an embedding for each of the lists' records."""
+        """Add the transformer's cosines to the lists, given an embedding for each record."""
         vectors = torch.from_numpy(unit(embeddings["vector"]))
         if self.settings.is_english:
             vectors = functional.normalize(or_lexical(vectors, lists.records))
@@ -367,7 +370,7 @@ class TransformerModel(DistilledModel):
         return records
 
     def preprocessor(self, stats: CorpusStats) -> None:
-        """The transformer reads the texts themselves."""
+        """There is none, as the transformer tokenizes the texts itself."""
 
     def apply_adapter(self, vectors: torch.Tensor) -> torch.Tensor:
         return functional.normalize(vectors + vectors @ self.adapter.cpu())

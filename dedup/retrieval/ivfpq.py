@@ -50,7 +50,7 @@ class IvfPqIndex:
 
     @classmethod
     def restore(cls, vectors: Vectors, keys: np.ndarray, state: Mapping[str, np.ndarray]) -> Self:
-        """A saved index, brought up to date. `keys` identify the vectors across runs."""
+        """Load a saved index and bring it up to date. `keys` identify the vectors across runs."""
         restored = cls(vectors, faiss().deserialize_index(state["index"]))
         rows = _positions(state["keys"], keys)
         is_new = np.ones(len(keys), bool)
@@ -103,7 +103,10 @@ class IvfPqIndex:
             self._index.add_with_ids(with_width(self._vectors[some], self._index.d), some)
 
     def _remap_ids(self, rows: np.ndarray) -> None:
-        """Not remove_ids: the codes that it leaves behind spoil those that are added later."""
+        """Renumber the entries in place.
+
+        FAISS's remove_ids would leave codes behind, which spoil those that are added later.
+        """
         lists, rows = self._index.invlists, np.append(rows, DELETED)
         for number in range(lists.nlist):
             if size := lists.list_size(number):
@@ -112,7 +115,7 @@ class IvfPqIndex:
 
 
 def _search(index: Any, queries: np.ndarray, rows: range, count: int) -> np.ndarray:
-    """Each query's shortlist for so many results. An empty slot is negative."""
+    """Return each query's shortlist for `count` results. An empty slot is negative."""
     allowed = faiss().IDSelectorRange(rows.start, rows.stop)
     settings = faiss().SearchParametersIVF(sel=allowed, nprobe=index.nprobe)
     # Importing faiss.contrib.torch_utils, as the GPU search does, replaces `search` with a
@@ -134,7 +137,7 @@ def _positions(wanted: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 def _tune_nprobe(centroids: Any, sample: np.ndarray) -> int:
-    """How many lists a query must probe to find its nearest neighbour, if that is close."""
+    """Find how many lists a query must probe to reach its nearest neighbour, if that is close."""
     queries = sample[_evenly_spaced(len(sample), TUNING_QUERIES)]
     found = FlatIndex(sample).nearest(queries, range(len(sample)), 2)
     cosines, rows = (both[:, 1] for both in found)  # the first is itself

@@ -36,7 +36,7 @@ class QuestionIndex:
 
     @classmethod
     def restore(cls, arrays: Mapping[str, np.ndarray] | None) -> Self | None:
-        """From cached columns, unless there are none or another release named them."""
+        """Rebuild the index from cached columns, or return None if they are missing or outdated."""
         is_usable = arrays and arrays.keys() == {column.name for column in fields(cls)}
         return cls(**arrays) if arrays and is_usable else None
 
@@ -59,7 +59,7 @@ class QuestionIndex:
         return dict(zip(self.ids_of(rows), rows.tolist(), strict=True))
 
     def distinct(self, rows: np.ndarray) -> np.ndarray:
-        """The first of these rows with each text."""
+        """Keep only the first of these rows for each text."""
         return np.sort(rows[np.unique(keys_of(self.digests[rows]), return_index=True)[1]])
 
     def take(self, rows: np.ndarray | slice) -> Self:

@@ -50,7 +50,10 @@ class IndexFactory:
         self.has_changed = False
 
     def build(self, name: int, lazy: LazyVectors, keys: np.ndarray, candidates: int) -> Partition:
-        """For retrieving so many candidates in all. `keys` identify the vectors across runs."""
+        """Build the index that suits retrieving this many candidates in all.
+
+        `keys` identify the vectors across runs.
+        """
         is_large = len(lazy) >= MIN_ROWS_FOR_IVFPQ and self._may_approximate
         is_busy = candidates >= MIN_CANDIDATES_FOR_IVFPQ
         if self._device.type == "cuda" and (is_busy or not is_large):

@@ -49,7 +49,10 @@ class QuantizedVectors:
         return vectors
 
     def compare(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Each query's inner products with its own line of rows. To scale those is less work."""
+        """Return each query's inner products with its own line of `rows`.
+
+        The products are scaled, which is less work than scaling the vectors.
+        """
         codes = self._codes.take(rows, axis=0).astype(np.float32)
         products = np.vecdot(codes, with_width(queries, codes.shape[2])[:, None])
         return np.asarray(products * self._scales[rows, 0])
@@ -85,7 +88,7 @@ class ColumnBlocks:
         self._blocks: dict[int, np.ndarray] = {}  # by their first column
 
     def append(self, records: np.ndarray) -> np.ndarray:
-        """Returns their rows."""
+        """Add records, and return their rows."""
         data = records.view(np.uint8).reshape(-1, self._dtype.itemsize)
         first, self._size = self._size, self._size + len(data)
         for start in range(0, self._dtype.itemsize, BLOCK_BYTES):

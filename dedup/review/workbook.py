@@ -111,7 +111,7 @@ def _width(name: str) -> int:
 
 
 def _height(row: dict[str, Any]) -> int:
-    """LibreOffice does not fit a row to its wrapped text by itself."""
+    """Estimate the height of a row's wrapped text, as LibreOffice does not fit it by itself."""
     lines = (len(row[name] or "") // _width(name) + 1 for name in row if name.endswith(WRAPPED))
     return LINE_HEIGHT * min(max(lines, default=1), MAX_LINES) + 4
 
@@ -165,7 +165,7 @@ def _verdict_list(letter: str, rows: int) -> Any:
 
 
 def is_workbook(path: Path) -> bool:
-    """By its content: a zip archive, as .xlsx and .ods are, or the container of an .xls."""
+    """Tell by its first bytes whether a file is an .xlsx, an .ods or an .xls."""
     if not path.is_file():
         return False
     try:
@@ -176,7 +176,7 @@ def is_workbook(path: Path) -> bool:
 
 
 def read_workbook(path: Path) -> dict[str, list[tuple[int, list[str]]]]:
-    """For each tab, its rows that are not blank, as text and with their numbers."""
+    """Return each tab's rows that are not blank, as text and with their numbers."""
     from openpyxl import load_workbook
 
     try:

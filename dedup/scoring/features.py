@@ -108,7 +108,7 @@ class DuplicateHistory:
         return last > first, last[last > first] - 1
 
     def _key(self, rows: Any, times: Any) -> Any:
-        """Sorts by row, and then by time."""
+        """Return keys that sort by row, and then by time."""
         return rows * (self._size + 1) + times
 
     def _root(self, row: int) -> int:
@@ -125,7 +125,7 @@ def pair_features(
     corpus: "Corpus",
     history: DuplicateHistory,
 ) -> np.ndarray:
-    """Indexed by question, candidate and feature. Values for missing candidates are arbitrary.
+    """Return the features by question and candidate. A missing candidate's are arbitrary.
 
     `vectors` are the tower's of the questions, and `cosines` are theirs with their candidates'.
     """

@@ -32,7 +32,10 @@ class Ranking(NamedTuple):
         return float(self.average_precisions([np.ones(len(self.scores))])[0])
 
     def average_precisions(self, samples: Iterable[np.ndarray]) -> np.ndarray:
-        """Each sample says how often it holds each item. The scores are sorted once for all."""
+        """Return each resample's average precision.
+
+        A resample says how often it holds each item.
+        """
         ranks = np.unique(-self.scores, return_inverse=True)[1]
         found = []
         for counts in samples:
@@ -43,7 +46,7 @@ class Ranking(NamedTuple):
 
 
 def gain_interval(before: Ranking, after: Ranking) -> tuple[float, float] | None:
-    """The paired bootstrap's interval for the gain in average precision. None with too few."""
+    """Bootstrap an interval for the gain in average precision, or None with too few duplicates."""
     size = len(before.scores)
     if before.is_relevant.sum() < MIN_RELEVANT:
         return None
@@ -59,7 +62,7 @@ def gain_interval(before: Ranking, after: Ranking) -> tuple[float, float] | None
 
 
 def _sklearn() -> Any:
-    """Imported on first use, as it takes a second that the job does not need to spend."""
+    """Import scikit-learn on first use, as that takes a second which the job need not spend."""
     from sklearn import metrics
 
     return metrics
@@ -95,12 +98,12 @@ def best_f1_threshold(scores: np.ndarray, labels: np.ndarray) -> float:
 
 
 def _best_threshold(metric: Callable[[float], float]) -> float:
-    """Of equally good thresholds, the nearest to a half."""
+    """Return the threshold with the best metric, and of equals, the nearest to a half."""
     return float(max(THRESHOLDS, key=lambda threshold: (metric(threshold), -abs(threshold - 0.5))))
 
 
 def calibration_bins(scores: np.ndarray, labels: np.ndarray) -> list[CalibrationBin]:
-    """A reliability diagram. scikit-learn's gives no counts, which the error needs."""
+    """Bin the scores for a reliability diagram. scikit-learn's bins lack the counts."""
     indices = (scores * CALIBRATION_BINS).astype(int).clip(max=CALIBRATION_BINS - 1)
     bins = []
     for index in np.unique(indices).tolist():

@@ -29,7 +29,10 @@ class Examples(NamedTuple):
     is_new: np.ndarray  # the weights in use were not fitted to it
 
     def are_enough(self, tried: int) -> bool:
-        """`tried` of the new ones were there at the last attempt, which failed."""
+        """Tell whether to refit.
+
+        The last attempt, which failed, had `tried` of the new verdicts.
+        """
         new = self.is_duplicate[self.is_new]
         has_both = min(new.sum(), (~new).sum()) >= MIN_PER_CLASS
         return bool(has_both and len(new) >= tried + MIN_NEW_VERDICTS)
@@ -45,7 +48,10 @@ class Refit(NamedTuple):
 
 
 def refit(start: Adaptation, in_use: Adaptation, examples: Examples) -> Refit:
-    """Each fit begins at `start`, the model's own weights, so that errors do not add up."""
+    """Cross-validate new weights against those in use.
+
+    Each fit begins at `start`, the model's own weights, so that errors do not add up.
+    """
     features, is_duplicate, questions, is_new = examples
     folds = np.unique(questions, return_inverse=True)[1] % FOLDS
     logits = np.empty(len(features))
@@ -77,7 +83,7 @@ def on_scale_of(
     features: np.ndarray,
     questions: np.ndarray,
 ) -> Adaptation:
-    """`fitted`, rescaled so that the threshold flags as many of these pairs' questions as `start`.
+    """Rescale `fitted`, so that the threshold flags as many questions as it does under `start`.
 
     The scores also get the same spread, so that a threshold means what it did.
     """

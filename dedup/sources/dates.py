@@ -34,7 +34,7 @@ class DateReader:
         self._column = column
 
     def __call__(self, value: object) -> datetime | None:
-        """Raises ValueError, with the rest of a sentence that starts with the value."""
+        """Read a date. A ValueError's message completes a sentence that starts with the value."""
         if value is None or value != value:  # pandas' NaT
             return None
         if isinstance(value, date) and not isinstance(value, datetime):

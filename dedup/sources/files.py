@@ -186,6 +186,6 @@ def _explaining_parquet(path: Path) -> Iterator[None]:
 
 
 def _id_pattern(cell: str) -> str:
-    """Alike for 7 and 12, or for KIT-1 and APP-20, but not for 7 and a word or a phrase."""
+    """Return an id's shape. 7 and 12 share one, as do KIT-1 and APP-20, but not 7 and a word."""
     question_id = as_id(cell)
     return "0" if question_id.isdigit() else ALPHANUMERIC.sub("a", question_id)

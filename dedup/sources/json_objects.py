@@ -28,7 +28,7 @@ def is_json(file: TextFile) -> bool:
 
 
 def read_objects(file: TextFile, id_key: str, title_key: str) -> Iterator[tuple[str, Object]]:
-    """Each question's object, with words that say where it is."""
+    """Yield each question's object, with its place in the file for error messages."""
     for place, value in _lines(file) if _has_whole_lines(file) else _document(file):
         if isinstance(value, dict) and id_key not in map(column_key, value):
             value = _questions_in(value, title_key, place)
@@ -69,7 +69,7 @@ def _lines(file: TextFile) -> Iterator[tuple[str, object]]:
 
 
 def _document(file: TextFile) -> Iterator[tuple[str, object]]:
-    """One value, or several in a row, as jq and paged downloads write them."""
+    """Read a whole file of one JSON value, or of several as jq and paged downloads write them."""
     too_large = InputError(
         f"{file.path} is not JSON Lines, and is too large to read whole (the limit is "
         f"{DOCUMENT_LIMIT // 2**20} MB). Write one object a line, as `jq -c '.[]'` does."
@@ -91,7 +91,7 @@ def _document(file: TextFile) -> Iterator[tuple[str, object]]:
 
 
 def _questions_in(wrapper: Object, title_key: str, place: str) -> object:
-    """The array of questions in an object such as {"items": [...]}, or else that object."""
+    """Return the array of questions in an object such as {"items": [...]}, or else the object."""
     if title_key in map(column_key, wrapper) and "items" not in wrapper:
         return wrapper  # a question without an id
     arrays = dict(_arrays(wrapper, WRAPPER_DEPTH))

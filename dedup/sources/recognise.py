@@ -27,7 +27,7 @@ class NoForumError(InputError):
 
 
 def recognise(forum: ForumDatabase, prefix: str | None = None) -> dict[str, Any]:
-    """The settings under [source] that read this database."""
+    """Return the settings under [source] that read this database."""
     tables = forum.table_names()
     engines = [
         {"preset": name, "prefix": found}

@@ -17,7 +17,7 @@ NO_HASH = 0  # of a row that must be read every time
 
 
 class RowHashFilter:
-    """Knows a row by the hash of its raw values and of the settings that decide their meaning."""
+    """Recognises a row by a hash of its raw values and of the settings that give them meaning."""
 
     def __init__(self, known: np.ndarray, settings: str) -> None:
         self._known, self._settings = np.append(known, np.iinfo(np.uint64).max), settings
@@ -30,7 +30,7 @@ class RowHashFilter:
 
     @property
     def seen(self) -> np.ndarray:
-        """For each of the known hashes, which ascend, whether its row has come by."""
+        """For each of the known hashes, in ascending order, whether its row has been read."""
         return self._seen[:-1]
 
     def filter(
@@ -39,7 +39,7 @@ class RowHashFilter:
         values: Callable[[Row], object],
         layout: object = None,
     ) -> Iterator[Row]:
-        """The rows whose hashes are not known."""
+        """Yield the rows whose hashes are not known."""
         seed = xxh3_64_intdigest(repr((self._settings, layout)).encode())
         for batch in batched(rows, BATCH_SIZE):
             try:

@@ -72,7 +72,7 @@ TAG_SEPARATOR = re.compile(r"[,;|]")
 def find_columns(
     available: Iterable[str], columns: ColumnNames, place: str, warnings: list[str] | None = None
 ) -> dict[str, str]:
-    """The column behind each of our fields. Those that the config names must exist.
+    """Find the column behind each of our fields. Those that the config names must exist.
 
     A caller that takes warnings also gets a column such as `content` for a missing `body`.
     """
@@ -137,7 +137,10 @@ def read_rows(
     config: SourceConfig,
     warnings: list[str] | None = None,
 ) -> Questions:
-    """The chosen rows. The others may be asked which way round their dates are."""
+    """Turn the chosen rows into questions.
+
+    The other rows are read only to settle whether the day or the month comes first in a date.
+    """
     read_date = DateReader(config.day_first, lambda: (row.get("created_at") for _, row in rows()))
     for place, row in chosen:
         question_id = id_of(row, "id", place)
@@ -267,7 +270,7 @@ def _url(question_id: str, row: Row, config: SourceConfig, place: str) -> str:
 
 
 def _votes(value: Any) -> int | None:
-    """None if the value is no number."""
+    """Read a number of votes, or return None if the value is no number."""
     if value is None or value != value:
         return 0
     if isinstance(value, str):

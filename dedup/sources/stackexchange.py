@@ -70,7 +70,7 @@ def _members(home: Path) -> dict[str, _Member]:
 
 
 def read_duplicate_links(path: Path) -> set[Link]:
-    """From a PostLinks.xml, or an archive that holds one."""
+    """Read the duplicate links of a PostLinks.xml, or of an archive that holds one."""
     is_xml = plain_name(path).suffix == ".xml"
     links = _Member(path.parent, path.name) if is_xml else _members(path).get("postlinks.xml")
     if not links:
@@ -143,7 +143,7 @@ class StackExchangeDump(Source):
         self._links = members.get("postlinks.xml") or self._separate_links()
 
     def _separate_links(self) -> _Member | None:
-        """Beside the posts' archive or folder, or else still packed beside Posts.xml."""
+        """Find the links of a dump in several archives: beside the posts, unpacked or not."""
         name, is_part = POSTS_PART.subn("-PostLinks", self._home.name)
         homes = [self._home.parent / name, self._home.parent / f"{name}.7z"] if is_part else []
         if len(packed := list(self._home.glob("*-PostLinks.7z"))) == 1:
@@ -287,7 +287,7 @@ def _member_names(path: Path) -> list[str]:
 
 @contextmanager
 def _open_member(path: Path, name: str) -> Iterator[BinaryIO]:
-    """py7zr only pushes bytes, so a thread pushes them into a pipe that the caller reads."""
+    """Open a file of the dump. py7zr only pushes bytes, so a thread pushes them into a pipe."""
     from py7zr.io import NullIO, Py7zIO, WriterFactory
 
     class Pipe(NullIO, WriterFactory):

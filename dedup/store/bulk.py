@@ -19,7 +19,7 @@ SQLITE_VALUES = 4000 if sqlite3.sqlite_version_info >= (3, 32) else KEYS_PER_BAT
 
 
 def insert(db: sa.Connection, table: sa.Table, rows: Iterable[Sequence[Any]]) -> None:
-    """Each row has a value for every column, in the table's order."""
+    """Insert rows that each have a value for every column, in the table's order."""
     for batch in batched(rows, ROWS_PER_BATCH):
         if db.dialect.driver == "psycopg":
             _copy(db, table, batch)
@@ -49,7 +49,7 @@ def _copy(db: sa.Connection, table: sa.Table, rows: Sequence[Sequence[Any]]) -> 
 def _insert_many_rows_a_statement(
     db: sa.Connection, table: sa.Table, rows: Sequence[Sequence[Any]]
 ) -> None:
-    """The driver releases the GIL for each statement, and waits long to get it back."""
+    """Use few statements, as the driver gives up the GIL for each and is slow to get it back."""
     width = len(table.c)
     converters = [c.type.dialect_impl(db.dialect).bind_processor(db.dialect) for c in table.c]
     # A date is slow to convert, and often the same throughout. Bytes need no conversion.
@@ -117,7 +117,7 @@ def select(
 
 
 def stream_batches(db: sa.Connection, query: AnySelect) -> Iterator[Sequence[AnyRow]]:
-    """Rows in bounded memory. The connection can do nothing else until they end."""
+    """Yield a query's rows in batches. The connection can do nothing else until they end."""
     with db.execute(query.execution_options(yield_per=ROWS_PER_BATCH)) as result:
         yield from result.partitions()
 
@@ -127,7 +127,7 @@ def stream(db: sa.Connection, query: AnySelect) -> Iterator[AnyRow]:
 
 
 def execute(db: sa.Connection, statement: sa.Executable, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Run the statement once for each row, and so not at all for none."""
+    """Run the statement once for each row. With no rows, it is not run."""
     if rows:
         db.execute(statement, rows)
 

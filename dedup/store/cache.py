@@ -50,7 +50,7 @@ class Cache:
         return None
 
     def save(self, name: str, arrays: Arrays, questions: int) -> None:
-        """For a forum of so many questions, which may be too few to need it."""
+        """Save the arrays, unless the forum has too few questions to need a cache."""
         if questions < MIN_QUESTIONS or not arrays:
             return self.forget(name)
         raw = _pack(arrays)
@@ -98,7 +98,7 @@ class Cache:
 
 
 def _pack(arrays: Arrays) -> dict[str, np.ndarray]:
-    """safetensors knows no strings or dates, so each array goes as bytes, under its type."""
+    """Turn each array into bytes and note its type, as safetensors knows no strings or dates."""
     return {
         f"{name} {array.dtype.str}": np.ascontiguousarray(array).view(np.uint8)
         for name, array in arrays.items()

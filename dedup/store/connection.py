@@ -33,7 +33,7 @@ SESSION_SETUP = {
 
 
 class Store:
-    """One connection does all the work, so that a run which loses its lock can write no more."""
+    """An open store. It has one connection, so a run that loses its lock can write no more."""
 
     def __init__(self, database: Database, cleanup: ExitStack) -> None:
         if database.kind not in SESSION_SETUP:
@@ -90,7 +90,7 @@ class Store:
             yield self._connection
 
     def exists(self) -> bool:
-        """Whether our tables are there. Asking creates nothing."""
+        """Tell whether our tables are there, without creating anything."""
         if self.database.file and not self.database.file.exists():
             return False
         with self.reading() as db:
@@ -195,7 +195,7 @@ class Store:
 
 @contextmanager
 def open_store(url: str, *, exclusive: bool = False, may_be_new: bool = False) -> Iterator[Store]:
-    """The store, migrated to today's tables. A new one stays untouched until `migrate`."""
+    """Open the store, and migrate it if it is old. A new one is not created until `migrate`."""
     database = Database(url)
     with database.explaining("store"), ExitStack() as cleanup:
         store = Store(database, cleanup)

@@ -56,7 +56,7 @@ def delete(db: sa.Connection, keys: Sequence[str], table: sa.Table) -> None:
 def load(
     db: sa.Connection, record: np.dtype, wanted: np.ndarray, table: sa.Table = encodings
 ) -> np.ndarray:
-    """One record for each of these digests, in their order."""
+    """Return one record for each of these digests, in their order."""
     records = np.empty(len(wanted), f"V{record.itemsize}")  # NumPy copies raw bytes faster
     for positions, some in load_batches(db, record, wanted, table=table):
         records[positions] = some.view(records.dtype)
@@ -66,7 +66,7 @@ def load(
 def load_batches(
     db: sa.Connection, record: np.dtype, wanted: np.ndarray, *, table: sa.Table = encodings
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Positions among these digests, in any order, with their records."""
+    """Yield these digests' records in any order, each batch with its positions in `wanted`."""
     keys, missing = keys_of(wanted), len(wanted)
     order = keys.argsort()
     keys = keys[order]

@@ -27,12 +27,12 @@ class PairFeatures(NamedTuple):
 
 
 def load(db: sa.Connection, ids: Iterable[str]) -> list[PairFeatures]:
-    """Those of these questions' pairs with older ones."""
+    """Return the saved features of these questions' pairs with older ones."""
     return sorted(map(PairFeatures._make, bulk.select(db, pair_features.select(), QUESTION, ids)))
 
 
 def replace(db: sa.Connection, ids: Collection[str], found: Iterable[PairFeatures]) -> None:
-    """For these questions, which have just been matched."""
+    """Save new features for these questions. A pair that was sent or judged keeps its old ones."""
     bulk.delete(db, QUESTION, ids, _is_unseen())
     kept = set(map(tuple, bulk.select(db, sa.select(QUESTION, ORIGINAL), QUESTION, ids)))
     bulk.insert(db, pair_features, (row for row in found if row[:2] not in kept))
@@ -50,7 +50,7 @@ def mark_fitted(db: sa.Connection, rows: Iterable[PairFeatures]) -> None:
 
 
 def _is_unseen() -> sa.ColumnElement[bool]:
-    """No moderator has judged the pair, or holds a sheet with it."""
+    """Return the condition that no moderator has judged a pair, or been sent it."""
     return sa.and_(
         *(
             ~sa.exists().where(table.c.first_id == one, table.c.second_id == other)

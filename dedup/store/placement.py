@@ -41,7 +41,7 @@ class Placement:
 
 
 def locate(db: sa.Connection) -> Placement:
-    """Where the store is, or where a new one belongs. Asking creates nothing."""
+    """Find where the store is, or where a new one belongs, without creating anything."""
     path: list[str] = db.scalar(sa.text("SELECT current_schemas(false)::text[]"))
     usual = path[0] if path else "public"
     own = OWN_SCHEMA if usual in ("public", OWN_SCHEMA) else f"{OWN_SCHEMA}_{usual}"
@@ -70,7 +70,7 @@ def create_schema(db: sa.Connection, placement: Placement) -> None:
 
 
 def grant_reading(db: sa.Connection, placement: Placement) -> None:
-    """Whoever could dump the forum's database before our tables came can still dump it."""
+    """Let those who could dump the forum's database read our tables, so that they still can."""
     if not _roles(db, placement.search_path, IS_OWNER):
         return
     readers = _roles(db, placement.search_path, f"({IS_OWNER} OR {READS_ALL})")

@@ -50,7 +50,7 @@ def is_escaping(db: sa.Connection) -> bool:
 
 
 def escape_row(table: sa.Table, row: Sequence[Any]) -> list[Any]:
-    """For COPY, which bypasses SQLAlchemy's types."""
+    """Escape a row's text for COPY, which bypasses SQLAlchemy's types."""
     cells = zip(table.c, row, strict=True)
     return [_escape(value) if isinstance(c.type, AnyText) else value for c, value in cells]
 

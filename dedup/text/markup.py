@@ -158,7 +158,7 @@ def _unless_placeholder(text: str) -> str:
 
 
 def _shortened(body: str) -> str:
-    """Routine log lines go first, so that a long log cannot crowd out the question after it."""
+    """Cut a long body. Routine log lines go first, so that they cannot crowd out the question."""
     if len(body) <= BODY_KEPT:
         return body
     lines, excess = body.split("\n"), len(body) - BODY_KEPT
@@ -170,7 +170,7 @@ def _shortened(body: str) -> str:
 
 
 def to_text(body: str, markup: Markup = "auto") -> str:
-    """One line for each of the body's lines and blocks, without quoted replies and banners."""
+    """Turn a body into plain text, a line for each block, without quoted replies and banners."""
     return _tidied(_without_markup(body, markup))
 
 
@@ -197,7 +197,7 @@ def _tidied(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """In Unicode's composed form, without control and direction characters but white space."""
+    """Compose accents, and remove control and direction characters other than white space."""
     text = UNPRINTABLE.sub("", text)
     if text.isascii():
         return text
@@ -329,7 +329,10 @@ def _markdown_to_html(source: str) -> str:
 
 
 def _table_cells(source: str) -> int:
-    """At most this many. A table is as wide as its rule, and ends by the next blank line."""
+    """Return an upper bound on the cells of a text's Markdown tables.
+
+    A table is as wide as its rule, and ends by the next blank line.
+    """
     cells = width = 0
     for line in source.replace("\r", "\n").split("\n"):
         if BLANK_LINE.fullmatch(line):
@@ -341,7 +344,11 @@ def _table_cells(source: str) -> int:
 
 
 def _quote_tag(open_quotes: list[str], closing: bool, is_reply: bool) -> str:
-    """A quote is as often an error message as a reply, unless it names an author or a post."""
+    """Return the HTML tag for a quote.
+
+    Only one that names an author or a post is marked as a reply, since the others are often error
+    messages.
+    """
     if closing:
         return f"</{open_quotes.pop()}>" if open_quotes else ""
     open_quotes.append("aside" if is_reply else "blockquote")

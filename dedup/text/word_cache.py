@@ -11,7 +11,7 @@ NOT_END = "\1"  # another control character, which stands in for that one within
 
 
 class WordCache(dict[str, bytes]):
-    """Each word's unsigned 32-bit integers, as bytes, which join far faster than lists do."""
+    """Caches each word's 32-bit integers as bytes, which join far faster than lists do."""
 
     def __init__(
         self, convert: Callable[[str], Iterable[int]], separator: str | None = None

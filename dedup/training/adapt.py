@@ -76,7 +76,10 @@ def adapt(config: Config, out: Path) -> dict[str, Any]:
 
 
 def _base_model(name: str | None, config: Config) -> Model:
-    """An adapted model has seen the verdicts that must be held out, so its own base serves."""
+    """Load the model to start from.
+
+    An adapted one has seen the verdicts that must be held out, so its base is loaded in its place.
+    """
     model = load_ranker(name or DEFAULT_MODEL, config.match.device)
     return load_ranker(model.adaptation.base, config.match.device) if model.adaptation else model
 
@@ -150,7 +153,7 @@ class Adapter:
             note("Titles without bodies teach nothing, but through a teacher.")
 
     def _from_verdicts(self) -> Version:
-        """Returns the best version as it was before its tower saw any verdict."""
+        """Learn from the verdicts, and return the best version whose tower saw none of them."""
         validator, earlier = self._validator, self._best
         if not validator.older:
             if len(validator.labels):

@@ -39,7 +39,7 @@ def distillation_corpus(
 
 
 def _swap_words(text: str, common: set[str], rare: Sequence[str], rng: random.Random) -> str:
-    """Show the teacher's view of words that the real texts seldom use, and other forums may."""
+    """Swap in rare words, so that the tower learns words which only other forums may use."""
 
     def swap(word: re.Match[str]) -> str:
         return rng.choice(rare) if word[0].lower() not in common and rng.random() < 0.5 else word[0]
@@ -48,7 +48,7 @@ def _swap_words(text: str, common: set[str], rare: Sequence[str], rng: random.Ra
 
 
 def _passages(texts: Sequence[str], common: set[str], rng: random.Random) -> list[str]:
-    """Join texts that share a topic word, so that long input is no surprise."""
+    """Join texts that share a topic word, so that the tower also learns from long inputs."""
     by_topic: dict[str, list[str]] = {}
     for text in texts:
         if words := [word for word in WORD.findall(text.lower()) if word not in common]:

@@ -36,7 +36,7 @@ class Checkpoints:
         return cls(folder)
 
     def path(self, step: str, inputs: Iterable[object]) -> Path:
-        """The name has a hash of the step's inputs, so a stale file is never loaded."""
+        """Name a step's file by a hash of its inputs, so that a stale file is never loaded."""
         digest = sha256("\n".join(map(str, [FORMAT, *inputs])).encode()).hexdigest()
         return self.folder / f"{step}-{digest[:16]}.pt"
 
@@ -60,7 +60,7 @@ def save_checkpoint(state: object, path: Path) -> None:
 
 
 def load_checkpoint(path: Path) -> Any:
-    """Tensors, numbers and text only: nothing in the file can run as code."""
+    """Load only tensors, numbers and text, so that nothing in the file can run as code."""
     if not path.exists():
         return None
     try:

@@ -26,7 +26,7 @@ def fit_prior(texts: Sequence[str]) -> CorpusStats:
 
 
 def hold_out(pairs: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Train and dev pairs that share no question, so that dev does not reward memorizing."""
+    """Split off dev pairs that share no question with train, so that memorizing does not pay."""
     one, other = (pairs[side].str.casefold() for side in ("one", "other"))
     components = one.map(connected_components(zip(one, other, strict=True)))
     sizes = components.value_counts().sort_index().sample(frac=1, random_state=seed)

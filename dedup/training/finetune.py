@@ -61,7 +61,7 @@ def finetune_on_text(
     epochs: int | None,
     seed: int,
 ) -> Comparison | None:
-    """Train the tower in place. None if there was too little to learn from."""
+    """Train the tower in place. Return None if there was too little to learn from."""
     distinct = sorted(set(stripped))
     texts = [distinct[row] for row in np.random.default_rng(seed).permutation(len(distinct))]
     generator = torch.Generator().manual_seed(seed)
@@ -161,7 +161,11 @@ def as_read(texts: Sequence[Text], stats: CorpusStats) -> list[Text]:
 
 
 def _within_budget(texts: list[Text], teacher: Teacher) -> list[Text]:
-    """Titles teach the most for their cost, so whole posts get what half the budget leaves."""
+    """Choose the texts that the teacher can afford to read.
+
+    Titles teach the most for their cost, so they come first, up to half the budget, and whole posts
+    get the rest.
+    """
 
     def costs(some: list[Text]) -> np.ndarray:
         return np.asarray(teacher.encoder.lengths(list(map(as_passage, some))).cumsum())
@@ -185,7 +189,9 @@ class Student(NamedTuple):
 def student_of(
     model: Model, texts: Sequence[Text], stats: CorpusStats, records: np.ndarray
 ) -> Student | None:
-    """None for a published model, whose tower and head cannot be trained apart."""
+    """Return the part that verdicts may train, or None for a published model, whose tower and head
+    cannot be trained apart.
+    """
     if isinstance(model, TransformerModel):
         # A transformer is too slow to train on a CPU, so a linear adapter after it learns instead.
         frozen = torch.from_numpy(model.vectors(records))

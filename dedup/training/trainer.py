@@ -72,7 +72,7 @@ class Trainer(Generic[Batch]):
         rates: LearningRates,
         checkpoint: Path | None = None,
     ) -> Self:
-        """AdamW, with sparse updates for the embedding tables, under warmup and linear decay."""
+        """Build a trainer with AdamW, sparse updates for embeddings, warmup and linear decay."""
         tables = [part.weight for part in module.modules() if isinstance(part, nn.Embedding)]
         dense = [weight for weight in module.parameters() if all(weight is not t for t in tables)]
         optimizers: list[Optimizer] = [
@@ -87,7 +87,10 @@ class Trainer(Generic[Batch]):
         return cls(name, module, loss, optimizers, schedule, checkpoint)
 
     def fit(self, batches_of_epoch: Callable[[int], Sequence[Batch]], epochs: int = 1) -> None:
-        """To resume exactly, an epoch's batches must depend on its number alone."""
+        """Train for some epochs.
+
+        To resume exactly, an epoch's batches must depend only on its number.
+        """
         if self.checkpoint and (saved := load_checkpoint(self.checkpoint)):
             self.load_state(saved)
             log.info("Resuming after %d epochs and %d batches.", self.epoch, self.progress.batches)

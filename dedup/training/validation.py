@@ -37,7 +37,7 @@ class Version:
 
 
 class Validator:
-    """Splits the verdicts by time: the `older` questions' train, and the `newer` ones' validate."""
+    """Splits the verdicts by time: those on `older` questions train, and `newer` ones validate."""
 
     def __init__(self, model: Model, forum: Snapshot, stats: CorpusStats, config: Config) -> None:
         self._stats = stats
@@ -52,7 +52,7 @@ class Validator:
         self.held_out = labels.among(self.newer)
 
     def version(self, records: np.ndarray, adaptation: Adaptation) -> Version:
-        """The model as it is now."""
+        """Take a copy of the model as it is now."""
         return Version(deepcopy(self.model.state_dict()), records, adaptation)
 
     def load(self, version: Version) -> None:
@@ -68,7 +68,7 @@ class Validator:
         return scores_of(self.backtest(version, np.unique(labels.pairs[:, 0])), labels.pairs)
 
     def ranking(self, version: Version) -> Ranking:
-        """Of the held-out verdicts."""
+        """Rank the held-out verdicts by this version's scores."""
         held, truth = self.held_out, self.held_out.is_duplicate
         if not truth.any():
             return Ranking(np.zeros(len(truth)), truth, truth)
@@ -91,7 +91,7 @@ class Validator:
 def calibrate_adaptation(
     validator: Validator, best: Version, untuned: Version, base: Version
 ) -> tuple[Adaptation, float]:
-    """The adaptation with its scores rescaled, in the same order, and its threshold.
+    """Rescale the adaptation's scores, in the same order, and return it with its threshold.
 
     `untuned` is the best version with a tower that has seen no verdicts.
     """
@@ -107,7 +107,7 @@ def calibrate_adaptation(
 
 
 def _platt_scaling(validator: Validator, version: Version, untuned: Version) -> Calibration | None:
-    """None without reviews of both kinds."""
+    """Fit the scores to the reviews, or return None without reviews of both kinds."""
     labels = validator.labels
     if not has_both_classes(labels.is_duplicate[labels.is_reviewed]):
         return None
@@ -121,7 +121,7 @@ def _platt_scaling(validator: Validator, version: Version, untuned: Version) -> 
 
 
 def _quantile_matching(validator: Validator, version: Version, base: Version) -> Calibration:
-    """So that the model's threshold flags about as many questions as it did."""
+    """Rescale the scores, so that the model's threshold flags about as many questions as before."""
     size, threshold = validator.labels.size, logit(np.array(validator.model.threshold))
     rows = np.arange(0, size, size // QUEUE_SAMPLE + 1)
     queues = (validator.backtest(some, rows) for some in (base, version))

@@ -59,7 +59,10 @@ class AlignmentHead(nn.Module):
         return logits[:, 0].float()
 
     def _align(self, network: PairNetwork, words: torch.Tensor) -> torch.Tensor:
-        """For each text, its words' comparisons, pooled. The second half are the first's pairs."""
+        """Align each text's words with its counterpart's, and pool the comparisons.
+
+        Each text in the first half of the batch is paired with the same row of the second half.
+        """
         is_word, half = words != PAD, len(words) // 2
         places = is_word.flatten().nonzero()[:, 0]
         tokens = PackedTokens(words.flatten()[places], is_word.sum(1))

@@ -93,7 +93,7 @@ class _Towers(PairNetwork):
         return cosines.flatten(1)
 
     def pack(self, features: torch.Tensor) -> torch.Tensor:
-        """Features lie between 0 and 1 and most are small, so a byte holds the square root best."""
+        """Store each feature's square root in a byte, since most lie near 0 and none is above 1."""
         return (features.sqrt() * 255).round()
 
     def unpack(self, stored: torch.Tensor) -> torch.Tensor:
@@ -204,7 +204,7 @@ class PooledConvolutions(nn.Module):
 
 
 def _random_bytes(like: torch.Tensor) -> torch.Tensor:
-    """Drawn eight at a time, since the draws are what dropout costs."""
+    """Draw random bytes eight at a time, since the draws are most of dropout's cost."""
     draws = torch.empty(like.numel() // 8 + 1, dtype=torch.int64, device=like.device)
     return draws.random_(-(2**63), None).view(torch.uint8)[: like.numel()].view(like.shape)
 

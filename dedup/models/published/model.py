@@ -98,7 +98,7 @@ class PublishedModel(Model):
 
     @torch.inference_mode()
     def vectors(self, records: np.ndarray) -> np.ndarray:
-        """The tower's vector and a hashed TF-IDF vector, since a tower blurs rare words."""
+        """Join the tower's vector with a hashed TF-IDF vector, since a tower blurs rare words."""
         parts = []
         for rows in _batches(len(records) or 1):
             words, features = self._unpack(records[rows])
@@ -141,7 +141,9 @@ class PublishedModel(Model):
 
 
 def _input_text(text: Text, stats: CorpusStats) -> str:
-    """These networks read one sentence: the title, with the body's start if the title is short."""
+    """Return the one sentence that these networks read: the title, and if that is short, the start
+    of the body.
+    """
     title, body = without_boilerplate(text, stats.boilerplate)
     return title if len(title.split()) >= SHORT_TITLE else f"{title} {body[:400]}"
 

@@ -33,12 +33,12 @@ class Vocabulary(BaseModel):
 
     @property
     def rows(self) -> int:
-        """Padding, then the words, then the buckets for unknown words."""
+        """The embedding table's size: padding, the words, and the buckets for unknown words."""
         return 1 + len(self.words) + self.spare_rows
 
     @property
     def channel_rows(self) -> list[int]:
-        """Padding, one row for any unknown label, then the labels."""
+        """Each channel's table size: padding, one row for any unknown label, and the labels."""
         return [2 + len(labels) for labels in self.labels.values()]
 
 
@@ -67,7 +67,7 @@ class Vectorizer:
     def transform_words(
         self, sentences: Sequence[list[str]], channels: Sequence[Sequence[list[str]]]
     ) -> np.ndarray:
-        """As `transform`, for texts that are already split and labelled."""
+        """Do as `transform`, for texts that are already split and labelled."""
         limit, in_front = self.vocabulary.max_words, self.vocabulary.pads_in_front
         token_ids = np.zeros((len(sentences), limit, 1 + len(channels)), np.int32)
         for text, words in enumerate(sentences):
@@ -170,7 +170,10 @@ def tfidf_cosine(one: torch.Tensor, other: torch.Tensor, idf: torch.Tensor) -> t
 
 
 def lexical_features(one: torch.Tensor, other: torch.Tensor, idf: torch.Tensor) -> torch.Tensor:
-    """A tower blurs rare words, and two questions often differ in nothing else."""
+    """Measure the overlap of exact words.
+
+    A tower blurs rare words, and two questions often differ in nothing else.
+    """
     features = []
     for words, counterpart in ((one, other), (other, one)):
         weights = tfidf(words, idf)

@@ -33,7 +33,7 @@ def split_words(text: str) -> list[str]:
 
 @lru_cache(maxsize=200_000)
 def _tokenize(chunk: str) -> list[str]:
-    """Without punctuation NLTK needs no context, so its result can be cached by word."""
+    """Split one word with NLTK, which needs no context without punctuation and so can be cached."""
     from nltk import word_tokenize
 
     return list(word_tokenize(chunk, preserve_line=True))
@@ -95,7 +95,7 @@ CHANNELS: dict[str, Callable[[Sequence[str]], list[str]]] = {
 
 
 def open_channel(name: str) -> Callable[[Sequence[str]], list[str]]:
-    """The channel, called once so that missing data is reported before any long work."""
+    """Return the channel after trying it once, so that missing data is reported early."""
     if name not in CHANNELS:
         raise InputError(f"There is no channel {name!r}. Choose among {', '.join(CHANNELS)}.")
     CHANNELS[name](["test"])

@@ -38,7 +38,7 @@ class Preset:
 
 
 def optional(table: sa.FromClause, *names: str) -> sa.ColumnElement[Any]:
-    """The first of these columns that this version of the engine has, or NULL."""
+    """Return the first of these columns that this version of the engine has, or else NULL."""
     return next((table.c[name] for name in names if name in table.c), sa.null())
 
 
@@ -92,7 +92,7 @@ def lineages(categories: Iterable[AnyRow]) -> dict[Any, list[AnyRow]]:
 def readable_forums(
     forum: ForumDatabase, config: SourceConfig, for_guests: Callable[[ForumDatabase], set[Any]]
 ) -> set[Any]:
-    """The forums that the config lists, or else those that guests can read."""
+    """Return the forums that the config lists, or else those that guests can read."""
     if config.forum_ids is not None:
         return set(config.forum_ids)
     if not (readable := for_guests(forum)):

@@ -93,7 +93,10 @@ def _public_topics(forum: ForumDatabase, config: SourceConfig) -> AnySelect:
 
 
 def _settings(forum: ForumDatabase) -> dict[str, str]:
-    """They say where deleted topics go, so unlike other engines' they must be readable."""
+    """Read the settings.
+
+    They are required, unlike other engines', as they name the recycle board.
+    """
     table = forum.table("settings")
     rows = forum.rows(sa.select(table).where(table.c.variable.in_(SETTINGS)))
     return {row.variable: as_text(row.value) for row in rows}

@@ -47,7 +47,10 @@ class Settings(ABC):
         """The network to build on word vectors of that size."""
 
     def batch_size_for(self, pairs: int) -> int:
-        """Large batches are faster and have harder negatives, but few pairs need more steps."""
+        """Choose the batch size.
+
+        Large batches have harder negatives, but few pairs need more steps.
+        """
         return self.batch_size or min(max(pairs // MIN_STEPS_PER_EPOCH, 64), 256)
 
     @property
@@ -130,7 +133,7 @@ RECIPES: dict[str, Settings] = {
 
 
 def _improved(settings: Settings) -> Settings:
-    """Our default. docs/published-models.md gives the reasons."""
+    """Apply our changes to a published recipe. docs/published-models.md gives the reasons."""
     if isinstance(settings, CnnSettings):
         settings = replace(settings, windows=[1, 2, 3])
     return replace(

@@ -50,7 +50,7 @@ class PairExamples(NamedTuple):
         return [part.to(device) for part in parts]
 
     def are_duplicates(self, rows: torch.Tensor, device: torch.device) -> torch.Tensor:
-        """A matrix over these pairs' first texts and then their second."""
+        """Tell which of these pairs' texts are duplicates of which, first texts before second."""
         groups = self.groups[self.pairs[rows, :2].T.flatten()].to(device)
         return groups[:, None] == groups
 
@@ -284,7 +284,7 @@ def has_stalled(curve: Sequence[Epoch], patience: int) -> bool:
 
 
 def rate_factor(curve: Sequence[Epoch], decay_after: int | None) -> float:
-    """At every so many epochs, the rate falls if that epoch brought no better loss."""
+    """Return the learning rate's factor, which falls when a checked epoch brings no better loss."""
     losses = [epoch.dev_loss for epoch in curve]
     checked = range(decay_after - 1, len(losses), decay_after) if decay_after else ()
     return DECAY ** sum(losses[n] >= min(losses[:n]) for n in checked if n)

@@ -106,7 +106,7 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def _is_binary(path: Path) -> bool:
-    """A binary file has word2vec's header, and then no line of numbers."""
+    """Tell whether a file is binary: it has word2vec's header, and then no line of numbers."""
     lines = filter(None, map(str.split, read_lines(path)))
     header, first = next(lines, []), next(lines, [])
     return _is_header(header) and _vector(first, int(header[1])) is None
