@@ -189,9 +189,7 @@ class Student(NamedTuple):
 def student_of(
     model: Model, texts: Sequence[Text], stats: CorpusStats, records: np.ndarray
 ) -> Student | None:
-    """Return the part that verdicts may train, or None for a published model, whose tower and head
-    cannot be trained apart.
-    """
+    """Return the part that verdicts may train. A published model has none that trains apart."""
     if isinstance(model, TransformerModel):
         # A transformer is too slow to train on a CPU, so a linear adapter after it learns instead.
         frozen = torch.from_numpy(model.vectors(records))

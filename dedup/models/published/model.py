@@ -141,9 +141,7 @@ class PublishedModel(Model):
 
 
 def _input_text(text: Text, stats: CorpusStats) -> str:
-    """Return the one sentence that these networks read: the title, and if that is short, the start
-    of the body.
-    """
+    """Return the one sentence that is read: the title, and the body's start if that is short."""
     title, body = without_boilerplate(text, stats.boilerplate)
     return title if len(title.split()) >= SHORT_TITLE else f"{title} {body[:400]}"
 
