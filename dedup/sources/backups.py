@@ -24,7 +24,9 @@ from dedup.sources.connection import Among, ForumDatabase, NamedBy, TableSpec
 from dedup.sources.recognise import NoForumError, recognise
 from dedup.sources.rows import as_text, find_columns
 from dedup.sources.sql import BACKUP, Selection, TableSource, main_table
-from dedup.sources.sqldump import DEFAULT_SCHEMA, TOOL_MESSAGE, DumpedTable, SqlDump, cut_short
+from dedup.sources.sqldump.grammar import DEFAULT_SCHEMA, TOOL_MESSAGE
+from dedup.sources.sqldump.scanner import cut_short
+from dedup.sources.sqldump.tables import DumpedTable, SqlDump
 
 HEAD = 4096  # bytes that say what a file is
 SQL_START = re.compile(

@@ -16,9 +16,10 @@ import pytest
 from dedup.config import SourceConfig
 from dedup.errors import InputError
 from dedup.io.database import Database
-from dedup.sources import open_source, sqldump
+from dedup.sources import open_source
 from dedup.sources.connection import read_only
 from dedup.sources.recognise import recognise
+from dedup.sources.sqldump import scanner
 from tests.sources import engines
 from tests.sources.test_dumps import file_of, read
 from tests.sources.test_presets import ENGINES
@@ -117,10 +118,10 @@ def test_awkward_text_comes_back(new_database, monkeypatch, kind):
     expected = sorted((str(row["id"]), row["title"], row["body"]) for row in rows)
     for flags in FORMS[kind]:
         path = file_of(dump_tool(site, *flags), "backup")
-        for block in (sqldump.BLOCK, 61):
+        for block in (scanner.BLOCK, 61):
             with monkeypatch.context() as patch:
-                patch.setattr(sqldump, "BLOCK", block)
-                patch.setattr(sqldump, "LOOKAHEAD", min(16 * block, sqldump.LOOKAHEAD))
+                patch.setattr(scanner, "BLOCK", block)
+                patch.setattr(scanner, "LOOKAHEAD", min(16 * block, scanner.LOOKAHEAD))
                 assert sorted(question[:3] for question in read(path)) == expected, flags
 
 
@@ -278,6 +279,6 @@ def test_what_is_refused(content, cause):
 
 
 def test_a_row_past_the_limit(monkeypatch):
-    monkeypatch.setattr(sqldump, "ROW_LIMIT", 2**20)
+    monkeypatch.setattr(scanner, "ROW_LIMIT", 2**20)
     text = TINY.format(f"INSERT INTO files VALUES ('{'x' * 2**22}');")
     assert "limit of 1 MB" in refusal("run", file_of(text, "backup"))
