@@ -6,7 +6,8 @@ from pathlib import Path
 from dedup.config import SourceConfig, is_database, names_file
 from dedup.errors import InputError
 from dedup.io.streams import InputFile, plain_name
-from dedup.sources.backups import BackupSource, is_backup
+from dedup.sources.archives import is_backup
+from dedup.sources.backups import BackupSource
 from dedup.sources.base import RepliesWithheldError, Source
 from dedup.sources.dated import newest
 from dedup.sources.files import FileSource, ReplyFile

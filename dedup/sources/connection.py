@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
+from copy import copy
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -58,22 +59,17 @@ class ForumDatabase:
 
     if_table_is_missing = "Check source.preset and source.prefix."
 
-    def __init__(
-        self,
-        connection: sa.Connection,
-        name: str,
-        prefix: str = "",
-        specs: Mapping[str, TableSpec] | None = None,
-    ) -> None:
+    def __init__(self, connection: sa.Connection, name: str) -> None:
         self.connection, self.name = connection, name
-        self._prefix, self._specs = prefix, specs or {}
+        self._prefix = ""
+        self._specs: Mapping[str, TableSpec] = {}
         self.closed_by: str | None = None  # a setting that keeps guests out of the whole site
         self.warnings: list[str] = []
 
     def for_engine(self, prefix: str, specs: Mapping[str, TableSpec]) -> "ForumDatabase":
         """The same database, in which an engine's tables go by their names without the prefix."""
-        forum = ForumDatabase(self.connection, self.name, prefix, specs)
-        forum.if_table_is_missing = self.if_table_is_missing
+        forum = copy(self)
+        forum._prefix, forum._specs, forum.warnings = prefix, specs, []
         return forum
 
     def table_names(self) -> list[str]:
@@ -84,7 +80,7 @@ class ForumDatabase:
     def column_names(self, name: str) -> list[str]:
         return list(self.column_types(name))
 
-    def column_types(self, name: str) -> dict[str, object]:
+    def column_types(self, name: str) -> Mapping[str, object]:
         """The columns of any table or view, whose name may start with its schema's."""
         schema, _, bare = name.rpartition(".")
         try:

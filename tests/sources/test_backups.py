@@ -23,7 +23,7 @@ from dedup.sources.sqldump import scanner
 from tests.sources import engines
 from tests.sources.test_dumps import file_of, read
 from tests.sources.test_presets import ENGINES
-from tests.support import Forum, Site, configure, dedup, facts, refusal, unavailable
+from tests.support import Forum, Site, dedup, facts, refusal, unavailable
 
 FORMS = {
     "postgresql": [[], ["--inserts"], ["--column-inserts", "--rows-per-insert=3", "--clean"]],
@@ -233,16 +233,126 @@ def test_a_plain_table_in_a_backup_needs_its_public_rows_named(new_database):
     path = file_of(dump_tool(site), "backup")
     assert "source.where" in refusal("run", path)
     assert [question.id for question in read(path, where="NOT hidden")] == ["1", "2"]
-    configure("source.where = 'nothing::int = 1'")
-    assert "SQLite's SQL" in refusal("run", path)
 
 
-def test_text_in_a_mysql_backup_is_compared_in_any_case(new_database):
-    site = Forum(
-        new_database("mysql"), [{"id": 1, "category": "Staff"}, {"id": 2, "category": "a"}]
+FLAGS = {
+    "postgresql": "flag boolean, code char(8), word text, kind mood, day timestamp",
+    "mysql": "flag bit(1), code varbinary(8), word text, kind enum('ok', 'bad'), day datetime",
+}
+CONDITIONS = {
+    "both": [
+        *("1 = 1", "flag", "NOT flag", "flag IS NOT TRUE", "flag = false OR flag IS NULL"),
+        *("code <> 'staff'", "code NOT IN ('staff', 'x')", "word <> 'staff'", "word = 'staff'"),
+        *("word NOT LIKE '%taf_'", "NOT (word LIKE 'st%' AND id > 1)", "kind <> 'bad'"),
+        *("day >= '2024-05-01'", "id <> '2' AND day IS NOT NULL", "COALESCE(word, '') <> 'a'"),
+    ],
+    "postgresql": [
+        *("flag <> 't'", "flag != 'true'", "flag = 'f'", "NOT COALESCE(flag, false)"),
+        *("word IS DISTINCT FROM 'staff'", "word NOT ILIKE 'staff'"),
+    ],
+    "mysql": ["`flag` = 0", 'NOT (WORD <=> "STAFF")'],
+}
+DOUBTFUL = {
+    "postgresql": ["id::text <> '1'", "word > 'a'", "day < now()", "id IN (SELECT 1)"],
+    "mysql": ["kind <> 2", "word <> 0", "word <> 'st\xe4ff'", "word <> 'staff '", "flag <> 't'"],
+}
+
+
+@pytest.mark.parametrize("kind", FORMS)
+def test_a_where_on_a_backup_means_what_it_does_live_or_is_refused(new_database, kind):
+    site = Site(new_database(kind))
+    site.sql(
+        *["CREATE TYPE mood AS ENUM ('ok', 'bad')"] * (kind == "postgresql"),
+        f"CREATE TABLE questions (id int, title text, {FLAGS[kind]})",
+        "INSERT INTO questions VALUES (1, 'a', true, 'staff', 'staff', 'bad', '2024-05-01'), "
+        "(2, 'b', false, 'Staff', 'Staff', 'ok', '2024-04-30 23:00'), "
+        "(3, 'c', false, 'a', 'a', 'ok', NULL), (4, 'd', NULL, NULL, NULL, NULL, '2025-01-01')",
     )
-    for url in (site.url, file_of(dump_tool(site), "backup")):
-        assert [question.id for question in read(url, where="`category` <> 'staff'")] == ["2"]
+    path = file_of(dump_tool(site), "backup")
+    for where in CONDITIONS["both"] + CONDITIONS[kind]:
+        live = [str(number) for (number,) in site.sql(f"SELECT id FROM questions WHERE {where}")]
+        assert [question.id for question in read(path, where=where)] == live, where
+    for where in DOUBTFUL[kind]:
+        with pytest.raises(InputError, match="may mean something else"):
+            read(path, where=where)
+
+
+@pytest.mark.parametrize("flags", [[], ["--inserts"]])
+def test_a_generated_column_is_named_if_it_is_needed(new_database, flags):
+    site = Site(new_database("postgresql"))
+    site.sql(
+        "CREATE TABLE questions (id int, title text, gone_at date, "
+        "gone boolean GENERATED ALWAYS AS (gone_at IS NOT NULL) STORED)",
+        "INSERT INTO questions VALUES (1, 'a', NULL), (2, 'SECRET', '2024-01-01')",
+    )
+    path = file_of(dump_tool(site, *flags), "backup")
+    assert [question.id for question in read(path, where="gone_at IS NULL")] == ["1"]
+    with pytest.raises(InputError, match="no values for the column gone of"):
+        read(path, where="gone IS NOT TRUE")
+
+
+def test_a_dump_that_lacks_rows_is_refused(new_database):
+    site = installed(new_database, "discourse")
+    for flag, cause in [
+        ("--schema-only", "has no rows"),
+        ("--exclude-table=shared_drafts", "no table 'shared_drafts'.*Dump the whole"),
+        ("--exclude-table-data=shared_drafts", "no table 'shared_drafts'.*Dump the whole"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            read(file_of(dump_tool(site, flag), "backup"))
+
+
+def test_a_mysql_timestamp_is_in_utc_live_and_in_a_dump(new_database):
+    site = Site(new_database("mysql"))
+    site.sql(
+        "CREATE TABLE questions (id int, title text, created_at timestamp)",
+        "INSERT INTO questions VALUES (1, 'a', FROM_UNIXTIME(1700000000))",
+    )
+    eastern = site.engine.url.update_query_dict({"init_command": "SET time_zone = '+05:00'"})
+    for url in (eastern.render_as_string(False), file_of(dump_tool(site), "backup")):
+        assert str(read(url)[0].created_at) == "2023-11-14 22:13:20"
+
+
+def test_the_one_forum_in_an_archive_of_dumps_is_read():
+    forum = TINY.format("INSERT INTO questions VALUES (1, 'a');").encode()
+    others = {
+        "blog.sql": forum.replace(b"questions", b"pages"),
+        "install/schema.sql": TINY.format("").encode(),
+        "broken.sql": b"INSERT INTO settings VALUES (1); SELECT '",
+    }
+    assert len(read(file_of(tar(**others, **{"forum.sql": forum}), "backup"))) == 1
+    for second in (forum, forum[:-20]):
+        with pytest.raises(InputError, match=r"forums in old\.sql and new\.sql"):
+            read(file_of(tar(**{"old.sql": forum, "new.sql": second}), "backup"))
+
+
+QUOTED_TABLE = "CREATE TABLE `questions` (`id` int, `title` text);\n"
+PLAIN_TABLE = QUOTED_TABLE.replace("`", "")
+PHPMYADMIN = (
+    "-- phpMyAdmin SQL Dump\n-- version {}\n"
+    "/*!40101 SET @OLD_CHARACTER_SET_CLIENT=@@CHARACTER_SET_CLIENT */;\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("start", "cell"),
+    [
+        (QUOTED_TABLE, r'''"26\" it's\nC:\\"'''),
+        (QUOTED_TABLE, r'''"26"" it\'s\nC:\\"'''),
+        (PHPMYADMIN.format("3.2.5") + QUOTED_TABLE, r"""'26" it''s\nC:\\'"""),
+        (PLAIN_TABLE, """'26" it''s\nC:\\'"""),
+        (PLAIN_TABLE, """'26" it''s'||'\n'||'C:\\'"""),
+        (PLAIN_TABLE, r"""'26" it''s' || e'\x0a' || 'C:\'"""),
+        (
+            f"SET sql_mode='NO_BACKSLASH_ESCAPES';\n{QUOTED_TABLE}",
+            r"""CONCAT('26" it''s', CHAR(10), 'C:\')""",
+        ),
+    ],
+)
+def test_strings_as_other_backup_tools_write_them(start, cell):
+    rows = f"INSERT INTO questions (`id`,`title`) VALUES ('1', {cell});\n"
+    found = read(file_of(start + rows + rows.replace("'1'", "2"), "forum.sql"))
+    assert [question[:2] for question in found] == [(n, "26\" it's\nC:\\") for n in "12"]
 
 
 def test_no_statement_is_executed():
@@ -268,6 +378,7 @@ def test_no_statement_is_executed():
         (TINY.format("").encode("utf-16"), "--result-file"),
         ("INSERT INTO `questions` VALUES (1, 'SECRET');", "--no-create-info"),
         ("", "has no tables"),
+        (PHPMYADMIN.format("3.4.0") + QUOTED_TABLE, "cut short"),
         (b"PK\x03\x04", "Unpack it"),
         (tar(**{"uploads/a.sql": b"SECRET"}), "holds no dump.sql.gz"),
     ],

@@ -2,108 +2,81 @@
 
 import codecs
 import re
-from collections.abc import Callable, Iterator
-from typing import BinaryIO
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
 
 from dedup.errors import InputError
-from dedup.sources.sqldump.grammar import (
-    ATOMIC_FUNCTION,
-    END_OF_FUNCTION,
-    MYSQL,
-    POSTGRESQL,
-    STATEMENT,
-)
+from dedup.io.batches import progress
+from dedup.sources.sqldump import grammar
 
 BLOCK = 2**20
 LOOKAHEAD = 2**16  # bytes, in which a statement must have named its table and columns
 ROW_LIMIT = 128 * 2**20  # bytes; other tables hold attachments, so this is more than a post's
 
 
-class Scanner:
-    """A window on the text that only moves forward."""
+def cut_short(name: str) -> InputError:
+    return InputError(
+        f"{name} is cut short: it ends before the dump does. Copy it again, or make a new one with "
+        "`pg_dump DATABASE > forum.sql` or `mysqldump DATABASE > forum.sql` on a disk with room."
+    )
 
-    def __init__(self, stream: BinaryIO, name: str, advance: Callable[[int], object]) -> None:
-        self._stream, self._name, self._advance = stream, name, advance
+
+@contextmanager
+def scanning(stream: BinaryIO, name: str, label: str, size: int | None) -> Iterator["Scanner"]:
+    """A scanner at the start of the text, with a progress bar."""
+    with progress(label, total=size, unit="B") as bar:
+        bar.unit_scale = True
+        yield Scanner(stream, name, bar)
+
+
+class Scanner:
+    """A window on the text that only moves forward. `data` is the window, and `at` our place."""
+
+    def __init__(self, stream: BinaryIO, name: str, bar: Any) -> None:
+        self._stream, self._name, self._bar = stream, name, bar
         self.data = self._masked = b""
         self.at = self._start = 0
         self._has_ended = False
-        self._fill()
+        self._read_more()
         self.at = len(codecs.BOM_UTF8) * self.data.startswith(codecs.BOM_UTF8)
-        head = self.data[:LOOKAHEAD]
-        is_postgresql = re.search(rb"(?m)^(?:-- PostgreSQL|SET client_encoding)", head)
-        self.dialect = MYSQL if not is_postgresql and re.search(rb"`|/\*M?!", head) else POSTGRESQL
-        self._tokens = re.compile(
-            rb"""(?:[^;'"`$/-]++|%s|"[^"]*+"|--[^\n]*+\n|/\*.*?\*/|-(?!-)|/(?!\*)|%s){0,10000}"""
-            % (self.dialect.string, self.dialect.other_token),
-            re.DOTALL,
-        )
+        self.dialect = grammar.dialect_of(self.data[:LOOKAHEAD])
+        self._tokens = grammar.tokens_pattern(self.dialect)
 
     @property
     def offset(self) -> int:
+        """Our place in the whole text."""
         return self._start + self.at
 
-    @property
-    def masked(self) -> bytes:
-        """The window without MySQL's escaped quotes, so that a string ends at the next quote."""
-        if self.dialect is POSTGRESQL:
-            return self.data
-        if not self._masked:
-            self._masked = self.data.replace(b"\\\\", b"__").replace(b"\\'", b"__")
-        return self._masked
-
-    def _fill(self) -> bool:
-        """Read on to the end of a line. False at the end of the text."""
-        rest = self.data[self.at :]
-        if len(rest) > ROW_LIMIT:
-            raise InputError(
-                f"{self._name} has a row that is broken, or longer than the limit of "
-                f"{ROW_LIMIT // 2**20} MB, at byte {self.offset:,}. Dump it without that table."
-            )
-        size = min(max(BLOCK, len(rest)), ROW_LIMIT // 4)
-        block = b"" if self._has_ended else self._stream.read(size) + self._stream.readline(BLOCK)
-        if not block:
-            self._has_ended = True
-            return False
-        self._advance(len(block))
-        self._start, self.at, self.data, self._masked = self.offset, 0, rest + block, b""
-        return True
-
-    def _need_more(self) -> None:
-        if not self._fill():
-            raise cut_short(self._name)
-
     def seek(self, offset: int) -> None:
+        """Move forward to the start of a statement."""
         while offset > self._start + len(self.data):
             self.at = len(self.data)
             self._need_more()
-        self.data = self.data[offset - self._start :]
-        self._start, self.at, self._masked = offset, 0, b""
+        self._move_window(offset, self.data[offset - self._start :])
 
-    def statement(self) -> re.Match[bytes] | None:
-        """Move past the words that say what the next statement is. None at the end."""
-        while len(self.data) - self.at < LOOKAHEAD and self._fill():
+    def next_statement(self) -> re.Match[bytes] | None:
+        """Move past the words that say what the next statement is. Returns None at the end."""
+        while len(self.data) - self.at < LOOKAHEAD and self._read_more():
             pass
-        found = STATEMENT.match(self.data, self.at)
+        found = grammar.STATEMENT.match(self.data, self.at)
         assert found
         self.at = found.end()
         return found if found.lastgroup or self.at < len(self.data) else None
 
-    def skip_statement(self) -> None:
-        if ATOMIC_FUNCTION.match(self.data, self.at):  # its body has statements that are not quoted
-            return self.skip_to(END_OF_FUNCTION)
-        while True:
-            found = self._tokens.match(self.masked, self.at)
-            assert found
-            self.at = found.end()
-            if self.data.startswith(b";", self.at):
-                self.at += 1
-                return None
-            if not found[0]:
-                self._need_more()
+    def skip_rest(self, statement: re.Match[bytes]) -> None:
+        """Move to the end of the statement that `next_statement` has returned."""
+        if statement["copy"]:
+            self.skip_to(grammar.END_OF_COPY)
+        elif grammar.ATOMIC_FUNCTION.match(self.data, self.at):  # its body has semicolons
+            self.skip_to(grammar.END_OF_FUNCTION)
+        elif not statement["remark"]:
+            self._skip_to_semicolon()
 
-    def rest_of_statement(self) -> bytes:
+    def read_rest(self) -> bytes:
+        """Read to the end of a statement that is shorter than the lookahead."""
         data, at, offset = self.data, self.at, self.offset
-        self.skip_statement()
+        self._skip_to_semicolon()
         return data[at : at + self.offset - offset]
 
     def skip_to(self, end: re.Pattern[bytes]) -> None:
@@ -111,7 +84,7 @@ class Scanner:
             pass
 
     def lines_until(self, end: re.Pattern[bytes]) -> Iterator[bytes]:
-        """Blocks of lines, each line after its line feed."""
+        """Yield blocks of whole lines, in which each line comes after its line feed."""
         self.at -= 1
         while not (found := end.search(self.data, self.at)):
             last = max(self.at, self.data.rfind(b"\n"))
@@ -121,23 +94,62 @@ class Scanner:
         yield self.data[self.at : found.start()]
         self.at = found.end()
 
-    def matches(self, row: re.Pattern[bytes]) -> Iterator[re.Match[bytes]]:
-        """Each of an INSERT's rows. A match is of the masked window, and holds until the next."""
-        has_next, masked = True, self.masked
+    def inserted_rows(self, row: re.Pattern[bytes]) -> Iterator[re.Match[bytes]]:
+        """Yield a match for each row of an INSERT, or raise ValueError.
+
+        The match is of the masked window. Its spans hold for `data`, until the next row is taken.
+        """
+        has_next, masked = True, self._masked_data()
         while has_next:
             found = row.match(masked, self.at)
-            if (not found or found.end() == len(masked)) and self._fill():
-                masked = self.masked
+            if (not found or found.end() == len(masked)) and self._read_more():
+                masked = self._masked_data()
             elif not found:
                 raise ValueError("no row")
             else:
                 self.at, has_next = found.end(), bool(found["comma"])
                 yield found
-        self.skip_statement()
+        self._skip_to_semicolon()
 
+    def _skip_to_semicolon(self) -> None:
+        while True:
+            found = self._tokens.match(self._masked_data(), self.at)
+            assert found
+            self.at = found.end()
+            if self.data.startswith(b";", self.at):
+                self.at += 1
+                return
+            if not found[0]:
+                self._need_more()
 
-def cut_short(name: str) -> InputError:
-    return InputError(
-        f"{name} is cut short: it ends before the dump does. Copy it again, or make a new one with "
-        "`pg_dump DATABASE > forum.sql` or `mysqldump DATABASE > forum.sql` on a disk with room."
-    )
+    def _masked_data(self) -> bytes:
+        """The window with its escaped quotes blanked, so that a string ends at the next quote."""
+        if not self.dialect.has_escapes:
+            return self.data
+        if not self._masked:
+            without_backslashes = self.data.replace(b"\\\\", b"__")
+            self._masked = without_backslashes.replace(b"\\'", b"__").replace(b'\\"', b"__")
+        return self._masked
+
+    def _read_more(self) -> bool:
+        """Drop what is behind us, and add a block of whole lines. Returns False at the end."""
+        rest = self.data[self.at :]
+        if len(rest) > ROW_LIMIT:
+            raise InputError(
+                f"{self._name} has a row that is broken, or longer than the limit of "
+                f"{ROW_LIMIT // 2**20} MB, at byte {self.offset:,}. Dump it without that table."
+            )
+        size = min(max(BLOCK, len(rest)), ROW_LIMIT // 4)  # doubling keeps a long row linear
+        block = b"" if self._has_ended else self._stream.read(size) + self._stream.readline(BLOCK)
+        self._has_ended = not block
+        if block:
+            self._bar.update(len(block))
+            self._move_window(self.offset, rest + block)
+        return bool(block)
+
+    def _need_more(self) -> None:
+        if not self._read_more():
+            raise cut_short(self._name)
+
+    def _move_window(self, start: int, data: bytes) -> None:
+        self._start, self.at, self.data, self._masked = start, 0, data, b""
