@@ -4,6 +4,7 @@ As with questions, the whole source is read before anything is written, so a fau
 nothing.
 """
 
+import logging
 import pickle
 from array import array
 from collections.abc import Iterator, Set
@@ -28,6 +29,8 @@ from dedup.store import Store, questions, replies
 from dedup.store.replies import EXCERPT, StoredReply
 from dedup.text.replies import read_reply
 from dedup.text.tfidf import terms
+
+log = logging.getLogger(__name__)
 
 READING = 1  # raise this when a release keeps something else of the same raw replies
 BATCH_SIZE = 2000
@@ -74,7 +77,10 @@ def scan_replies(
         try:
             found = source.replies(row_filter)
         except RepliesWithheldError as error:
-            changes.warnings.append(str(error))
+            if error.are_absent and not changes.stored:  # not worth a mail from cron every night
+                log.info(error)
+            else:
+                changes.warnings.append(str(error))
         else:
             replaced: dict[str, int] = {}
             if found is not None:

@@ -78,7 +78,7 @@ class ScratchDatabase(ForumDatabase):
                     rows.column: {value.encode() for value in self._values(prefix, rows)}
                     for rows in self._filters(specs[name])
                 }
-                self._load(reader, self._dumped[prefix + name], specs[name].columns, only)
+                self._load(reader, self._dumped[prefix + name], specs[name], only)
         return super().for_engine(prefix, specs)
 
     def _filters(self, spec: TableSpec) -> list[Among | NamedBy]:
@@ -94,10 +94,10 @@ class ScratchDatabase(ForumDatabase):
         return map(as_text, keys)
 
     def _load(
-        self, reader: RowReader, table: DumpedTable, wanted: list[str], only: dict[str, set[bytes]]
+        self, reader: RowReader, table: DumpedTable, spec: TableSpec, only: dict[str, set[bytes]]
     ) -> None:
         types = {name: column.affinity for name, column in self.dump.columns(table).items()}
-        columns = [column for column in wanted if column in types]
+        columns = [column for column in spec.columns if column in types]
         quote = self.connection.dialect.identifier_preparer.quote_identifier
         collation = "NOCASE" if self.dump.dialect.server == "mysql" else "BINARY"
         listed = ", ".join(f"{quote(name)} {types[name]} COLLATE {collation}" for name in columns)
@@ -108,9 +108,10 @@ class ScratchDatabase(ForumDatabase):
             return  # the preset will name the column that is missing
         insert = f"INSERT INTO {quote(table.name)} VALUES ({', '.join('?' * len(columns))})"
         driver.executemany(insert, reader.rows(table, columns, only))
-        key = [columns[0], *(column for column in columns[1:2] if types[column] == "INTEGER")]
-        index = f"{quote(f'{table.name} by key')} ON {quote(table.name)}"
-        driver.execute(f"CREATE INDEX {index} ({', '.join(map(quote, key))})")
+        for key in (columns[:1], spec.index.split()):
+            if key and set(key) <= set(columns):
+                index = f"{quote(f'{table.name} by {key}')} ON {quote(table.name)}"
+                driver.execute(f"CREATE INDEX {index} ({', '.join(map(quote, key))})")
         driver.commit()
 
 

@@ -17,6 +17,10 @@ Replies = Generator[Reply, None, None]
 class RepliesWithheldError(DedupError):
     """The forum has replies, but they cannot be read. Its questions can, so the run goes on."""
 
+    def __init__(self, message: str, *, are_absent: bool = False) -> None:
+        super().__init__(message)
+        self.are_absent = are_absent  # not denied but missing, as in a dump of only some tables
+
 
 def located(path: Path) -> Path:
     """The same from any folder. A link such as latest.csv keeps its name, wherever it points."""

@@ -153,7 +153,8 @@ class TableSource(Source):
                 preset.replies(forum, self.config)  # this only checks the tables
             except DedupError as error:
                 raise RepliesWithheldError(
-                    f'No replies were read; source.replies = "" does without them. {error}'
+                    f'No replies were read; source.replies = "" does without them. {error}',
+                    are_absent=isinstance(error, InputError),
                 ) from None
         return to_replies(
             lambda: _placed("Reply", self._engine_rows(preset.replies)), self.config, row_filter
