@@ -1,13 +1,13 @@
 """Read a backup, beside restoring it: Discourse's from pg_dump, and MyBB's from mariadb-dump.
 
-    .ci/with-servers python benchmarks/backups.py DATA --megabytes 200 2000
+    .ci/with-servers python benchmarks/backups.py DATA --megabytes 50 200
 
 Nine posts in ten are replies. Their text is the bodies of the forum `cooking`, over and over.
 """
 
-import json
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,17 +16,26 @@ from pathlib import Path
 import pandas as pd
 import psutil
 import sqlalchemy as sa
-from common import DEDUP, parser, print_header, print_row, questions
+from common import parser, print_header, print_row, questions
 from measure import measure
 
 from dedup.io.database import Database
 
 POSTS_IN_TOPIC = 10
 NAME = "dedup_backup_benchmark"
+# Reads every question and reply as a run does, and stops before they are cleaned.
+READ = """
+import sys
+from dedup.config import SourceConfig
+from dedup.sources import open_source
+source = open_source(SourceConfig(url=sys.argv[1]))
+print(sum(1 for _ in source.questions()) + sum(1 for _ in source.replies()))
+"""
 COUNTERS = ", ".join(f"counter_{number} int DEFAULT 0" for number in range(36))
 # As wide as the engines' own tables of posts. These have more indexes, which slow a restore.
 DISCOURSE = f"""
 CREATE TABLE categories AS SELECT 1 AS id, 'Cooking' AS name, false AS read_restricted;
+CREATE TABLE shared_drafts (topic_id int);
 CREATE TABLE topics (id int PRIMARY KEY, title text, category_id int DEFAULT 1,
     created_at timestamp DEFAULT now(), archetype text DEFAULT 'regular', deleted_at timestamp,
     visible boolean DEFAULT true);
@@ -129,10 +138,9 @@ class Server:
 def compare(server: Server, texts: pd.DataFrame, megabytes: int, folder: Path) -> None:
     dump = folder / "forum.sql"
     topics = server.write_dump(texts, megabytes, dump)
-    # init reads every question as a run does, and stops before the model.
-    ours = measure(*DEDUP, "init", dump, "--json", cwd=folder)
-    if json.loads(ours.output)["questions"] != topics:
-        raise SystemExit(f"The dump has {topics} questions, but: {ours.output}")
+    ours = measure(sys.executable, "-c", READ, dump, cwd=folder)
+    if int(ours.output) != topics * POSTS_IN_TOPIC:
+        raise SystemExit(f"The dump has {topics * POSTS_IN_TOPIC} posts, not {ours.output}")
     with server.empty_database():
         before = server.cpu_seconds()
         theirs = measure("sh", "-c", f"{server.restore} < {dump.name}", cwd=folder)
@@ -140,7 +148,7 @@ def compare(server: Server, texts: pd.DataFrame, megabytes: int, folder: Path) -
     print_row(
         server.dump.split()[0],
         f"{dump.stat().st_size / 1e6:,.0f}",
-        f"{topics:,}",
+        f"{topics * POSTS_IN_TOPIC:,}",
         f"{ours.peak_gib * 2**30 / 1e6:.0f}",
         *(f"{s:.1f}" for s in (ours.seconds, theirs.seconds, ours.core_seconds, their_cpu)),
     )
@@ -148,11 +156,11 @@ def compare(server: Server, texts: pd.DataFrame, megabytes: int, folder: Path) -
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--megabytes", type=int, nargs="+", default=[200, 2000])
+    arguments.add_argument("--megabytes", type=int, nargs="+", default=[50, 200])
     args = arguments.parse_args()
     texts = pd.read_csv(questions(args.data, "cooking"), usecols=["title", "body"]).fillna("")
     costs = ("peak MB", "seconds", "to restore", "CPU seconds", "to restore")
-    print_header("dump", "MB", "questions", *costs)
+    print_header("dump", "MB", "posts", *costs)
     for kind in ("postgresql", "mysql"):
         for megabytes in args.megabytes:
             with tempfile.TemporaryDirectory() as folder:
