@@ -30,6 +30,7 @@ STDOUT = Path("-")
 MAX_PAGE_ROWS = 20_000  # a review page of so many pairs takes about 70 MB
 ROWS_PER_BATCH = 1000
 DIGESTS_KEPT = 1000  # of the last files written
+FLAGS = {True: "yes", False: ""}  # a source may not say what is answered, so False is no "no"
 
 Row = Sequence[Any]
 Page = Callable[[list[Row]], str]
@@ -76,7 +77,7 @@ def write_table(
             if page and is_page(out):
                 stream.write(page(rows))
             else:
-                cells = ([_flag(v) if isinstance(v, bool) else v for v in row] for row in rows)
+                cells = ([FLAGS[v] if isinstance(v, bool) else v for v in row] for row in rows)
                 workbook.write_workbook(cast(BinaryIO, stream.buffer), columns, cells)
         return len(rows)
 
@@ -87,11 +88,6 @@ def check_size(out: Path, rows: int) -> None:
             f"{out.suffix} takes {most:,} rows, and there are more. "
             "Add --limit, or name a .csv file."
         )
-
-
-def _flag(value: bool) -> str:
-    """A source may not say what is answered or closed, so False is left blank and is no "no"."""
-    return "yes" if value else ""
 
 
 def _write_csv(
@@ -108,14 +104,13 @@ def _write_csv(
 
 def _csv_cells(values: Sequence[Any], separator: str) -> Sequence[Any]:
     """Format the values of one column together, which is several times quicker than one by one."""
-    kinds = set(map(type, values))
-    if len(kinds) > 1:
+    if len(set(map(type, values))) > 1:
         return [_csv_cells([value], separator)[0] for value in values]
     match values[0]:
         case str():
             return as_texts(values, separator)
         case bool():
-            return list(map(_flag, values))
+            return [FLAGS[value] for value in values]
         case float():
             point = "," if separator == ";" else "."
             return [f"{value:.4f}".replace(".", point) for value in values]

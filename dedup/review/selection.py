@@ -164,17 +164,17 @@ def pair_rows(
             if not new or not old:  # a run may just have removed one
                 continue
             title, excerpt, asked, url, author, category, _, closed = new
-            old_title, old_excerpt, old_asked, old_url, old_author, old_category, *states = old
+            old_title, old_excerpt, old_asked, old_url, old_author, old_category = old[:-2]
+            old_answered, old_closed = old[-2:]
             verdict = shown.get((question, original), "")
             yield (
-                *(pair_key(question, original), verdict, score, question, original),
-                *(title, old_title, excerpt, old_excerpt, asked, old_asked, url, old_url),
-                *(_kind(author, old_author) if has_authors else "", category, old_category),
-                *states,
-                closed,
+                pair_key(question, original), verdict, score, question, original,
+                title, old_title, excerpt, old_excerpt, asked, old_asked, url, old_url,
+                _kind(author, old_author) if has_authors else "", category, old_category,
+                old_answered, old_closed, closed,
                 answers[original].excerpt if original in answers else "",
                 f"{export}-{verdict}" if verdict else export,
-            )
+            )  # fmt: skip
 
 
 def _topics(db: sa.Connection, ids: Set[str], whole_bodies: bool) -> dict[str, tuple[Any, ...]]:

@@ -18,8 +18,9 @@ from dedup.review.workbook import is_workbook, read_workbook
 from dedup.store.verdicts import CLOSURE, MODERATOR, SOURCE
 
 FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n\0]")
-# The start of a cell, marked by NUL, or a separator; and then what may begin a formula.
-MAYBE_FORMULA = re.compile(r'[\0,;](?:"?[=+\-@\uff1d\uff0b\uff0d\uff20]|(?<=\0)\s)')
+MAYBE_FORMULA = re.compile(r"\0[\s=+\-@\uff1d\uff0b\uff0d\uff20]")  # NUL marks a cell's start
+# By a file's separator: the other one, before what a wrong guess would turn into a formula.
+EXPOSED = {",": re.compile(';(?="?[=+@-])'), ";": re.compile(',(?="?[=+@-])')}
 INTEGER = re.compile(r"-\d+")
 PAIR_KEY = re.compile(r"[pP]([A-Za-z0-9%.~-]+)_([A-Za-z0-9%.~-]+)")
 # An export's id. Where dedup itself filled in the row's verdict, that follows it.
@@ -37,16 +38,21 @@ WORDS |= dict.fromkeys(("related", "r"), Verdict.RELATED)
 
 def as_text(value: str, separator: str = ",") -> str:
     """Defuse a formula at the start, and any that a wrong guess at the separator would expose."""
-    other = ";" if separator == "," else ","
-    value = re.sub(f'{other}(?="?[=+@-])', f"{other} ", value)
+    value = EXPOSED[separator].sub(r"\g<0> ", value)
     return f"'{value}" if FORMULA.match(value) and not INTEGER.fullmatch(value) else value
 
 
 def as_texts(values: Sequence[str], separator: str = ",") -> Sequence[str]:
     """Defuse many cells. Few need it, so one search through them all usually settles that."""
-    if not MAYBE_FORMULA.search("\0" + "\0".join(values)):
+    joined = "\0" + "\0".join(values)
+    if len(joined) == len(values) or not (
+        MAYBE_FORMULA.search(joined) or EXPOSED[separator].search(joined)
+    ):
         return values
-    return [as_text(v, separator) if MAYBE_FORMULA.search(f"\0{v}") else v for v in values]
+    is_plain = (value[:1].isalnum() and not EXPOSED[separator].search(value) for value in values)
+    return [
+        v if plain else as_text(v, separator) for v, plain in zip(values, is_plain, strict=True)
+    ]
 
 
 def from_text(cell: str) -> str:

@@ -46,17 +46,19 @@ def posts(
     db: sa.Connection, ids: Iterable[str], shorten: Callable[[str], str] = excerpt
 ) -> dict[str, Post]:
     query = sa.select(*questions.c["id", "title", "body", "created_at", "url", "state"])
+    found = bulk.select(db, query, questions.c.id, sorted(set(ids)))
     return {
-        row.id: Post(row.id, row.title, shorten(row.body), row.created_at, row.url)
-        for row in bulk.select(db, query, questions.c.id, set(ids))
-        if row.state != State.REMOVED
+        key: Post(key, title, shorten(body), created_at, url)
+        for key, title, body, created_at, url, state in found
+        if state != State.REMOVED
     }
 
 
 def details(db: sa.Connection, ids: Iterable[str]) -> dict[str, Details]:
     answered = replies.is_answered if replies.exist(db) else questions.c.answered
     query = sa.select(*questions.c["id", "author", "category"], answered, questions.c.closed)
-    return {row[0]: Details(*row[1:]) for row in bulk.select(db, query, questions.c.id, set(ids))}
+    found = bulk.select(db, query, questions.c.id, sorted(set(ids)))
+    return {key: Details._make(values) for key, *values in found}
 
 
 def has_authors(db: sa.Connection) -> bool:
