@@ -36,8 +36,8 @@ ANNOUNCING = re.compile(
     r"(?:meeting|call|hangout|thread|update|digest|roundup))"
 )
 ASKING = re.compile(
-    r"[?\uff1f\u061f]|\b(?:how|why|when|not|\w+n['\u2019]?t|cannot|unable|error|fail\w*|crash\w*"
-    r"|problems?|issues?|bugs?|broken?|help|stuck)\b"
+    r"[?\uff1f\u061f]|\b(?:how|why|when|not|\w+n['\u2019]t|(?:ca|do|does|wo)nt|cannot|unable|error"
+    r"|fail\w*|crash\w*|problems?|issues?|bugs?|broken?|help|stuck)\b"
 )
 
 
@@ -99,17 +99,20 @@ def _typical_cosine(vectors: np.ndarray) -> float:
     return min(float(np.median((sample @ sample.T)[np.triu_indices(len(sample), 1)])), 0.9)
 
 
-def is_series(titles: Sequence[str], bodies: Sequence[str]) -> bool:
+def is_series(titles: Sequence[str], bodies: Sequence[str], authors: int) -> bool:
     """Return whether half of the posts announce something, and do not ask.
 
     An announcement says so in its title, or has another's title but for its numbers and dates.
+    The second is also true of many people's questions about an error code or a version, so among
+    many `authors` the bodies are read too.
     """
     titles = [bare_title(title).casefold() for title in titles]
     stems = {title: NUMBERING.sub(" ", title).strip() for title in titles}
     numbered = Counter(stems[title] for title in stems if any(map(str.isdigit, title)))
 
     def announces(title: str, body: str) -> bool:
-        is_numbered = numbered[stems[title]] > 1 and not ASKING.search(body.casefold())
+        body_asks = 2 * authors > len(titles) and ASKING.search(body.casefold())
+        is_numbered = numbered[stems[title]] > 1 and not body_asks
         return not ASKING.search(title) and bool(is_numbered or ANNOUNCING.search(title))
 
     return 2 * sum(map(announces, titles, bodies)) >= len(titles)

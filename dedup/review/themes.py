@@ -172,7 +172,7 @@ def _described(
                 continue  # a run has just removed one
             members = [posts[key] for key in index.ids_of(rows[is_counted[rows]])]
             titles = [post.title or post.excerpt for post in members]
-            if themes.is_series(titles, [post.excerpt for post in members]):
+            if themes.is_series(titles, [post.excerpt for post in members], askers):
                 continue
             support = links[rows][:, rows].sum(axis=0).tolist()
             answer = posts[themes.choose_answer(dict(zip(keys, support, strict=True)), answered)]

@@ -53,14 +53,19 @@ def test_verdicts_bind():
     ("titles", "body", "expected"),
     [
         (["Club ride, 3 March 2025", "Club ride, 7 April 2025", "Other"], "We meet at ten.", True),
-        (["Version 2 released", "Announcing the new app", "Why no release?"], "Any bugs?", True),
+        (["Version 2 released", "Announcement: a new app", "Why no release?"], "Any bugs?", True),
         (["Can't install 5.2", "Can't install 5.3", "Can't install 5.4"], "", False),
         (["Code 503 on display", "Code 504 on display"], "What does it mean?", False),
         (["Password reset", "Password reset", "Password reset"], "", False),
     ],
 )
 def test_announcements_are_told_from_questions(titles, body, expected):
-    assert themes.is_series(titles, [body] * len(titles)) == expected
+    assert themes.is_series(titles, [body] * len(titles), authors=len(titles)) == expected
+
+
+def test_a_few_authors_numbered_posts_are_a_series_whatever_their_bodies():
+    titles = [f"Maintenance on {day} May" for day in range(1, 7)]
+    assert themes.is_series(titles, ["Any problems?"] * 6, authors=3)
 
 
 def test_the_label_is_a_typical_and_readable_title():
