@@ -198,6 +198,7 @@ class ReviewConfig(Section):
     reply: str = DEFAULT_REPLY
     notify: list[str] = Field(default=[], repr=False)
     link: str | None = None
+    digest: bool = False
 
     @field_validator("reply")
     @classmethod
@@ -215,6 +216,8 @@ class ReviewConfig(Section):
     def _check_together(self) -> Self:
         if self.notify and not self.folder:
             raise ValueError("notify announces the sheets in a folder, so set folder too")
+        if self.digest and not self.notify:
+            raise ValueError("digest is a part of the notice, so set notify too")
         if self.top and not self.days:
             raise ValueError("top would list every question ever asked, so set days too")
         return self

@@ -144,8 +144,10 @@ class Summary:
     new: int = 0
     changed: int = 0
     removed: int = 0
+    replies: int = 0  # in the store
     encoded: int = 0
     pairs_scored: int = 0
+    suggested: int = 0  # the questions whose suggestions were made from replies and pointers
     flagged: int = 0
     clusters: int = 0
     model: str = ""

@@ -107,9 +107,15 @@ def decisions(log: Mapping[Link, Decision], posts: Mapping[str, Post]) -> pd.Dat
     return table(rows, types | {"origin": "str", "decided_at": DATE, "related": "bool"})
 
 
-def matches(found: Iterable[tuple[float, Post]]) -> pd.DataFrame:
-    rows = ([post.id, score, *_cells(post)] for score, post in found)
-    return table(rows, {"id": "str", "score": "float64"} | POST)
+def matches(found: Iterable[tuple[float, Post, str]]) -> pd.DataFrame:
+    rows = ([post.id, score, *_cells(post), answer] for score, post, answer in found)
+    return table(rows, {"id": "str", "score": "float64"} | POST | {"answer": "str"})
+
+
+def suggestions(rows: Iterable[Mapping[str, object]], names: Sequence[str]) -> pd.DataFrame:
+    special = {"score": "float64", "at": DATE, "answered": "bool", "accepted": "bool"}
+    types = {name: special.get(name.rpartition("_")[2], "str") for name in names}
+    return table(([row[name] for name in names] for row in rows), types)
 
 
 def _cells(post: Post) -> list[object]:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Iterable
+from datetime import datetime
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from dedup.errors import InputError
-from dedup.records import Kind
+from dedup.records import Kind, in_utc
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
-    from datetime import datetime
 
     import pandas as pd
 
@@ -163,8 +164,29 @@ class Results:
             left = tasks(db, config.review.reply)
         return frames.table(left, frames.column_types(Task._fields))
 
+    def suggestions(
+        self, top: int = 3, *, since: datetime | None = None, unanswered: bool = False
+    ) -> pd.DataFrame:
+        """The older topics that may answer each question, with the columns of `dedup suggest`.
+
+        The newest question comes first, and its best suggestion.
+
+        Args:
+            top: How many for each question, up to 10.
+            since: Only the questions asked since then.
+            unanswered: Only the open questions that have no answer yet.
+        """
+        from dedup.api import frames
+        from dedup.review.suggest import COLUMNS, Wanted, suggestion_rows
+
+        if not isinstance(top, Integral) or not isinstance(since, datetime | None):
+            raise InputError("top must be a whole number, and since a datetime.")
+        with self._open() as store:
+            rows = suggestion_rows(store, Wanted(int(top), since and in_utc(since), unanswered))
+            return frames.suggestions(rows, COLUMNS)
+
     def similar(self, text: str, limit: int = 10, *, device: str = "auto") -> pd.DataFrame:
-        """The stored questions that are most like a text, best first.
+        """The stored questions that are most like a text, best first, with their answers.
 
         Args:
             text: A title, and optionally a body on the lines after it.

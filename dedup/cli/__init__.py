@@ -25,6 +25,7 @@ for command in (
     review.export,
     review.import_,
     review.todo,
+    search.suggest,
     search.similar,
     compare.compare,
     report.themes,

@@ -12,7 +12,9 @@ from dedup.cli.shared import FILE, Invocation, command, counted, device_option, 
 from dedup.errors import InputError
 
 if TYPE_CHECKING:
+    from dedup.config import Config
     from dedup.evaluation.pairs import PairEvaluation
+    from dedup.evaluation.pointers import PointerBacktest
 
 PUBLISHED = ("multi-input-cnn", "mc-blstm", "lstm", "blstm")
 DISTILLED = ("cnn", "distilled-blstm")
@@ -189,18 +191,14 @@ def evaluate(
     threshold: float | None,
     device: str | None,
 ) -> None:
-    """Backtest the job on the store's history, against its verdicts.
+    """Backtest the job on the store's history, against its verdicts and its helpers' pointers.
 
     With --pairs, measure the model on those instead, and show its worst mistakes.
     """
     settings = call.settings(model=model, threshold=threshold, device=device)
     match = settings.match
     if not pairs:
-        from dedup.evaluation.forum import evaluate_forum
-
-        facts = evaluate_forum(settings)
-        then = call.next_command("report report.html", settings.store_url)
-        call.answer(facts, *_describe_backtest(facts), "", f"Next, to see it drawn: {then}")
+        _evaluate_forum(call, settings)
         return
 
     from dedup.evaluation.pairs import evaluate_pairs
@@ -210,6 +208,43 @@ def evaluate(
     loaded = load_model(match.model or DEFAULT_MODEL, match.device)
     result = evaluate_pairs(loaded, pairs, threshold or loaded.classifying_threshold)
     call.answer(asdict(result), *_describe(result))
+
+
+def _evaluate_forum(call: Invocation, settings: "Config") -> None:
+    from dedup.evaluation.forum import evaluate_forum
+    from dedup.evaluation.pointers import backtest_pointers
+
+    facts, by_pointers = evaluate_forum(settings), backtest_pointers(settings.store_url)
+    lines = [*_describe_pointers(by_pointers), ""] if by_pointers else []
+    if facts:
+        then = call.next_command("report report.html", settings.store_url)
+        lines += [*_describe_backtest(facts), "", f"Next, to see it drawn: {then}"]
+    elif by_pointers:
+        lines.append("To measure the queue too, import a reviewed export or past closures.")
+    else:
+        raise InputError(
+            "The store has no confirmed duplicates to measure by, and no reply that points to an "
+            "older topic. Import a reviewed export or past closures with `dedup import`, or give "
+            "--pairs FILE."
+        )
+    call.answer(facts | {"pointers": by_pointers and asdict(by_pointers)}, *lines)
+
+
+def _describe_pointers(result: "PointerBacktest") -> list[str]:
+    def shares(hits: dict[str, float]) -> str:
+        return "".join(f"{share:10.1%}" for share in hits.values())
+
+    weights = f"fitted to {result.fitted_to:,} of the forum's questions" if result.fitted_to else ""
+    return [
+        f"Helpers pointed {counted(result.questions, 'question')} to an older topic. From what "
+        f"the forum held when each was asked, {result.model} ranked such a topic:",
+        f"{'':20}{'first':>10}{'in top 3':>10}{'in top 10':>10}",
+        f"{'as a suggestion':20}{shares(result.hits)}",
+        f"{'as a duplicate':20}{shares(result.duplicate_hits)}",
+        f"Of {counted(result.strong, 'first suggestion')} strong enough for a notice, "
+        f"{result.strong_hits:,} named the helper's topic. Other topics may answer a question too.",
+        f"The suggestion score uses weights {weights or 'as shipped'}.",
+    ]
 
 
 def _describe_backtest(facts: dict[str, Any]) -> list[str]:

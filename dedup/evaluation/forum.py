@@ -28,20 +28,20 @@ from dedup.text.tfidf import CorpusStats
 
 
 def evaluate_forum(config: Config) -> dict[str, Any]:
-    """Backtest the period that has verdicts. The store keeps the result, for the report."""
+    """Backtest the period that has verdicts. The store keeps the result, for the report.
+
+    The result is empty if no duplicate was ever confirmed.
+    """
     with open_store(config.store_url) as store:
         previous, log = store.load_metadata(), store.load_verdicts()
+        with store.reading() as db:
+            binding = verdicts.binding(db, log)
+        if not any(binding.values()):
+            return {}
         asked, config = config.match, as_last_run(config, previous, config.match.model)
         model = load_ranker(
             config.match.model or DEFAULT_MODEL, config.match.device, config.match.shortcuts
         )
-        with store.reading() as db:
-            binding = verdicts.binding(db, log)
-        if not any(binding.values()):
-            raise InputError(
-                "The store has no confirmed duplicates to measure by. Import a reviewed export "
-                "or past closures with `dedup import`, or give --pairs FILE."
-            )
         index = load_index(store, Cache(store, config.store.cache), save=False)
         closures = (binding.keys() & log.closed()) - log.in_force(MODERATOR).keys()
         labels = Labels.of(index.row_of(chain(*binding)), binding, closures, len(index))

@@ -39,7 +39,7 @@ def run_job(
             _score_if_needed(job)
         publish(job)
         if config.review.folder:
-            deliver(job.store, job.config, job.summary)
+            deliver(job.store, job.config, job.summary, job.log.started_at)
             with job.store.writing() as db:
                 job.log.finish(db, job.summary)
     return job.summary

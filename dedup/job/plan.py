@@ -14,7 +14,8 @@ import sqlalchemy as sa
 from dedup.job.context import Job
 from dedup.scoring.features import FEATURES
 from dedup.scoring.settings import learned_weights, scoring_settings
-from dedup.store import dependencies, metadata, questions, schema
+from dedup.scoring.suggestion_weights import shipped_weights
+from dedup.store import dependencies, metadata, questions, replies, schema, suggestions
 from dedup.store.cache import INDEXES, RERANKER_INDEXES
 from dedup.store.metadata import Metadata
 from dedup.store.schema import State
@@ -39,6 +40,7 @@ def _inputs(db: sa.Connection, job: Job, stored: Metadata, log: VerdictLog) -> I
     records = statistics | {"shortcuts": config.match.shortcuts}
     search = {"search": config.match.search, "policy": settings["policy"]}
     embeddings = {"reranker": model.reranker_fingerprint, "shortcuts": config.match.shortcuts}
+    suggested = records | search | embeddings | {"weights": digest(shipped_weights())}
     return {
         "statistics": statistics,
         "records": records,
@@ -47,6 +49,7 @@ def _inputs(db: sa.Connection, job: Job, stored: Metadata, log: VerdictLog) -> I
         "reranked": embeddings | search | {"since": since and since.isoformat()},
         "features": {"model": model.fingerprint, "names": list(FEATURES)},
         "pairs": records | {"settings": settings, "weights": weights and digest(weights)},
+        "suggestions": suggested if replies.exist(db) else {},
         "history": {"confirmed": digest(*confirmed)} if weights or model.adaptation else {},
     }
 
@@ -84,6 +87,7 @@ DISCARD: dict[str, Callable[[sa.Connection], None]] = {
     "reranked": _discard_reranked,
     "features": _emptying(schema.pair_features),
     "pairs": _discard_pairs,
+    "suggestions": suggestions.discard,
 }
 CACHED = {"indexes": INDEXES, "reranked": RERANKER_INDEXES}
 
@@ -106,6 +110,7 @@ def make_plan(job: Job) -> Plan:
         stored = metadata.load(db)
         inputs = _inputs(db, job, stored, log)
         has_changes = questions.count(db, *questions.WAITING, State.REMOVED) > 0
+        has_changes = has_changes or suggestions.are_behind(db)
     outdated = [name for name in inputs if inputs[name] != stored.inputs.get(name)]
     return Plan(inputs, outdated, has_changes or not stored.is_scored)
 

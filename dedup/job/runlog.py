@@ -22,12 +22,12 @@ class RunLog:
     """One run's entry. It is made only once the run writes, so a refused first run leaves none."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._started_at = store, now()
+        self._store, self.started_at = store, now()
         self._id: int | None = None
         self.gave_held_warnings = False
 
     def start(self, db: sa.Connection) -> None:
-        self._id = metadata.start_run(db, self._started_at)
+        self._id = metadata.start_run(db, self.started_at)
 
     def hold(self, warnings: Sequence[str]) -> None:
         """Keep warnings for whichever run finishes next, as this one may not."""
@@ -41,14 +41,14 @@ class RunLog:
         held = metadata.load(db).held_warnings or []
         warnings, self.gave_held_warnings = [*held, *summary.warnings], bool(held)
         if not (summary.new or summary.changed or summary.removed):
-            warnings += silence_warning(metadata.changes_seen(db, self._id), self._started_at)
+            warnings += silence_warning(metadata.changes_seen(db, self._id), self.started_at)
         summary.warnings = list(dict.fromkeys(warnings))
         metadata.finish_run(db, self._id, summary)
 
     def fail(self, error: Exception) -> None:
         if self._id or self._store.exists():
             with self._store.writing() as db:
-                run_id = self._id or metadata.start_run(db, self._started_at)
+                run_id = self._id or metadata.start_run(db, self.started_at)
                 metadata.fail_run(db, run_id, without_passwords(str(error)))
 
 

@@ -6,12 +6,13 @@ from dedup.job.encode import delete_unused, encode
 from dedup.job.match import match
 from dedup.job.plan import Plan, discard_outdated
 from dedup.job.rerank import Reader
+from dedup.job.suggest import suggest
 from dedup.scoring.stored import StoredForum, load_index
-from dedup.store import metadata, questions
+from dedup.store import metadata, questions, suggestions
 
 
 def score(job: Job, plan: Plan) -> None:
-    """Bring every question's pairs up to date, as far as the reranker's budget allows."""
+    """Bring every question's pairs and suggestions up to date, within the reranker's budget."""
     job.models.load()
     store, model, reranker = job.store, job.models.ranker, job.models.reranker
     job.summary.device = job.models.info.device
@@ -34,7 +35,11 @@ def score(job: Job, plan: Plan) -> None:
 
     matcher.build_indexes(changes.waiting)
     forum.save_indexes()
+    with store.writing() as db:
+        suggestions.mark_stale(db, index.ids_of(changes.waiting))
     match(job, matcher, changes.waiting)
+    job.watch.lap("match")
+    suggest(job, forum, matcher.reranking)
     is_scored = not (reader and reader.count_left())
     with store.writing() as db:
         questions.skip_wordless(db)

@@ -13,7 +13,7 @@ from dedup.job.replies import ingest_replies, scan_replies
 from dedup.job.scan import check_changes, check_identity, identify, scan
 from dedup.job.threshold import threshold_spec
 from dedup.sources import Source
-from dedup.store import metadata
+from dedup.store import metadata, replies
 
 
 def sync_source(job: Job, source: Source, *, full: bool, same_forum: bool) -> None:
@@ -31,11 +31,11 @@ def sync_source(job: Job, source: Source, *, full: bool, same_forum: bool) -> No
         )
         if not same_forum:
             check_changes(changes, config.source.max_removed_share)
-        replies = spills.enter_context(
+        reply_changes = spills.enter_context(
             scan_replies(source, store, config, author_key, everything=full)
         )
         if not same_forum:
-            replies.check(changes.removed, config.source.max_removed_share)
+            reply_changes.check(changes.removed, config.source.max_removed_share)
         job.watch.lap("read")
 
         store.migrate()
@@ -50,7 +50,10 @@ def sync_source(job: Job, source: Source, *, full: bool, same_forum: bool) -> No
         job.log.hold(spec.warnings)
         job.log.hold(ingest(store, job.cache, job.executor, changes))
         changes.row_hashes = None  # saved by now, and large
-        job.log.hold(ingest_replies(store, job.executor, source, replies, changes.left_out))
+        job.log.hold(ingest_replies(store, job.executor, source, reply_changes, changes.left_out))
+    with store.writing() as db:
+        replies.note_changed_questions(db)
+        summary.replies = replies.count(db)
 
     if changes.recorded_duplicates is not None:
         record_closures(store, changes.recorded_duplicates)

@@ -87,6 +87,17 @@ class Corpus:
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         return self.model.vectors(self.records[rows])
 
+    def first_copies(self, rows: np.ndarray) -> np.ndarray:
+        """For each row, the oldest allowed row with its text, which may be itself."""
+        return np.where(self._exact_duplicates[rows] == NO_ROW, rows, self._exact_duplicates[rows])
+
+    def may_match(self, row: int, older: np.ndarray) -> np.ndarray:
+        """For each of the older rows, whether the policy lets this row be matched with it."""
+        is_allowed: np.ndarray = older >= self._eligibility.oldest[row]
+        if self._is_by_category:
+            is_allowed &= self.categories[older] == self.categories[row]
+        return is_allowed
+
     def search(self, rows: np.ndarray, count: int, by: Retriever | None = None) -> Candidates:
         """The `count` nearest older questions of each row that is not an exact duplicate.
 

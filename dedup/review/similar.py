@@ -12,7 +12,7 @@ from dedup.retrieval.candidates import Candidates
 from dedup.scoring.matcher import DECIMALS, Matcher
 from dedup.scoring.settings import as_last_run
 from dedup.scoring.stored import StoredForum, has_records_of, load_index, unencoded_rows
-from dedup.store import Store, results, views
+from dedup.store import Store, replies, results, views
 from dedup.store.cache import Cache
 from dedup.store.verdicts import VerdictLog
 from dedup.text.markup import clean
@@ -21,8 +21,11 @@ from dedup.text.tfidf import terms
 
 def find_similar(
     store: Store, text: str, limit: int, config: Config
-) -> list[tuple[float, views.Post]]:
-    """Score the text as a run would, if it were asked now. Its first line is the title."""
+) -> list[tuple[float, views.Post, str]]:
+    """Score the text as a run would, if it were asked now. Its first line is the title.
+
+    Returns a score, a question and an excerpt of its answer, if it has one, for each of the best.
+    """
     title, _, body = text.strip().partition("\n")
     asked = clean(Question("", title, body))
     if not terms(" ".join(asked)):
@@ -48,8 +51,12 @@ def find_similar(
         rows = np.flatnonzero(is_among(keys[:size], np.array(list(score_of))))
         best = np.array(sorted(rows, key=lambda row: -score_of[keys[row]])[:limit], np.int64)
         posts = views.posts(db, ids := index.ids_of(best))
-    found = zip(ids, keys[best], strict=True)
-    return [(round(score_of[text], DECIMALS), posts[key]) for key, text in found if key in posts]
+        answers = {key: answer.excerpt for key, answer in replies.answers(db, ids).items()}
+    return [
+        (round(score_of[text], DECIMALS), posts[key], answers.get(key, ""))
+        for key, text in zip(ids, keys[best], strict=True)
+        if key in posts
+    ]
 
 
 def _open_forum(store: Store, config: Config, query: Text) -> StoredForum:

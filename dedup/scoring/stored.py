@@ -15,11 +15,13 @@ from dedup.records import Text
 from dedup.retrieval.corpus import Corpus
 from dedup.retrieval.question_index import QuestionIndex
 from dedup.retrieval.retriever import IndexFactory, IndexState
+from dedup.retrieval.threads import Threads
 from dedup.retrieval.vectors import RecordCache
 from dedup.scoring.features import text_alone
 from dedup.scoring.matcher import Matcher, Reranking
 from dedup.scoring.settings import learned_weights
-from dedup.store import Store, dependencies, encodings, metadata, questions, schema
+from dedup.scoring.suggester import Suggester
+from dedup.store import Store, dependencies, encodings, metadata, questions, replies, schema
 from dedup.store.cache import INDEXES, QUESTION_INDEX, RERANKER_INDEXES, Cache
 from dedup.store.schema import State
 from dedup.store.verdicts import VerdictLog
@@ -153,6 +155,15 @@ class StoredForum:
         if config.learn.auto:  # the features are wanted before any weights are learned
             weights = weights or model.adaptation or text_alone(model.name)
         return Matcher(self.corpus, self.stats, log.in_force(), config.match, weights, reranking)
+
+    def suggester(self, reranking: Reranking | None) -> Suggester:
+        """A suggester with the store's replies. It reranks the questions that the matcher did."""
+        removed = self.departures.times[~self.has_returned]
+        with self._store.reading() as db:
+            size, pointers = metadata.load(db).inputs["statistics"]["size"], replies.pointers(db)
+            threads = Threads(self.index, replies.terms(db), pointers, self.stats, size, removed)
+            is_reranked = self.index.has(dependencies.reranked_ids(db) if reranking else ())
+        return Suggester(self.corpus, threads, reranking, is_reranked)
 
     def save_indexes(self) -> None:
         for name, factory in self._factories.items():

@@ -30,11 +30,15 @@ class Metadata:
     inputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # see job/plan.py
     is_scored: bool = False  # whether every question has the scores that those inputs give
     learned: dict[str, Any] | None = None  # [learn] auto's weights, their model and their verdicts
+    suggests_by_replies: bool = False  # if not, the suggestions are the pairs
+    suggestion_fits: list[dict[str, Any]] | None = None  # each refit of their weights, in order
     full: Literal["asked", "renewed"] | None = None  # how far an unfinished --full has come
     cached: dict[str, str] | None = None  # the checksum of each file in the cache
     written: dict[str, bool] | None = None  # exported files' digests, and whether --new made each
     author_key: str | None = None  # the random key of the authors' hashes
     unannounced: list[dict[str, int]] | None = None  # for each recipient, sheets and their pairs
+    unannounced_questions: list[list[str]] | None = None  # for each recipient, of the digest
+    last_digest: dict[str, Any] | None = None  # its time, and the questions first seen just then
     held_warnings: list[str] | None = None  # see `hold_warnings`
     excluded_categories: list[str] | None = None  # those of the policy that the source has had
     last_cluster_id: int = 0

@@ -146,6 +146,11 @@ def ids_asked_since(db: sa.Connection, start: datetime) -> Iterator[str]:
     return (row[0] for row in bulk.stream(db, sa.select(questions.c.id).where(asked >= start)))
 
 
+def first_seen_since(db: sa.Connection, start: datetime) -> dict[str, datetime]:
+    query = sa.select(*questions.c["id", "first_seen_at"]).where(questions.c.first_seen_at >= start)
+    return dict(map(tuple, bulk.stream(db, query)))
+
+
 def known(db: sa.Connection, ids: Iterable[str]) -> set[str]:
     """Those of these ids that are in the store, and have not left the source."""
     found = bulk.select(db, sa.select(*questions.c["id", "state"]), questions.c.id, ids)

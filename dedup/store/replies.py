@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -108,7 +108,7 @@ def replace(db: sa.Connection, ids: Collection[str], rows: Sequence[StoredReply]
         for reply in (*before.values(), *rows)
         for topic in (reply.question_id, *reply.links)
     ]
-    note_changes(db, ((topic, r.created_at) for r, topic in involved if r.id not in same))
+    _note_changes(db, ((topic, r.created_at) for r, topic in involved if r.id not in same))
     # A cluster's canonical question depends on which are answered and pointed to.
     published = questions.update().where(questions.c.state == State.PUBLISHED)
     topics = {topic for _, topic in involved}
@@ -123,7 +123,23 @@ def _load(db: sa.Connection, ids: Iterable[str]) -> dict[str, StoredReply]:
     return {key: StoredReply._make((*row, frozenset(links[key]))) for key, row in rows.items()}
 
 
-def note_changes(db: sa.Connection, changes: Iterable[tuple[str, datetime | None]]) -> None:
+def note_changed_questions(db: sa.Connection) -> None:
+    """A question that arrived, changed or left is a changed topic, as are those it links to."""
+    if not exist(db):
+        return
+    is_changed = questions.c.state.in_([State.ARRIVED, State.REMOVED])
+    changed = sa.select(questions.c.id, questions.c.created_at).where(is_changed)
+    linked = (
+        changed.with_only_columns(reply_links.c.linked_id, questions.c.created_at)
+        .join_from(questions, replies, replies.c.question_id == questions.c.id)
+        .join(reply_links, reply_links.c.reply_id == replies.c.id)
+    )
+    found = [*db.execute(changed), *db.execute(linked)]
+    # A little earlier, for the sake of the newer questions that have the very same date.
+    _note_changes(db, ((key, date and date - timedelta.resolution) for key, date in found))
+
+
+def _note_changes(db: sa.Connection, changes: Iterable[tuple[str, datetime | None]]) -> None:
     """Remember from when on each topic looks different. Without a date, it always does."""
     changes = list(changes)
     topics, key = {topic for topic, _ in changes}, changed_topics.c.question_id
@@ -133,6 +149,13 @@ def note_changes(db: sa.Connection, changes: Iterable[tuple[str, datetime | None
     latest_first = sorted(changes + noted, key=lambda c: c[1] or datetime.min, reverse=True)
     bulk.delete(db, key, (topic for topic, _ in noted))
     bulk.insert(db, changed_topics, dict(latest_first).items())
+
+
+def terms(db: sa.Connection) -> Iterator[tuple[str, datetime | None, bool, bytes]]:
+    """Each reply's topic and date, whether someone other than the asker wrote it, and its terms."""
+    columns = replies.c.question_id, replies.c.created_at, _is_by_another, replies.c.terms
+    query = sa.select(*columns).join(questions, questions.c.id == replies.c.question_id)
+    return map(tuple, bulk.stream(db, query))
 
 
 def answers(db: sa.Connection, ids: Iterable[str]) -> dict[str, Answer]:

@@ -6,7 +6,7 @@ from itertools import chain
 import sqlalchemy as sa
 
 from dedup.records import Cluster, Pair, age_order
-from dedup.store import bulk, features, metadata, replies
+from dedup.store import bulk, features, metadata, replies, suggestions
 from dedup.store.questions import advance
 from dedup.store.schema import State, clusters, members, pairs, pending_pairs, questions
 
@@ -41,6 +41,7 @@ def publish_pairs(db: sa.Connection) -> None:
     if is_rebuilt:
         index.create(db)
     db.execute(pending_pairs.delete())
+    suggestions.publish(db)
     features.forget_removed(db)
     db.execute(questions.delete().where(questions.c.state == State.REMOVED))
     advance(db, [State.SCORED, State.TOUCHED], State.PUBLISHED)

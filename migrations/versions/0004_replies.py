@@ -49,18 +49,23 @@ def upgrade() -> None:
         sa.Column("question_id", ID, primary_key=True),
         sa.Column("original_id", ID, primary_key=True),
         sa.Column("score", sa.Double, nullable=False),
+        sqlite_with_rowid=False,  # which would store each key twice
+    )
+    op.execute("DELETE FROM dedup_suggestions")
+    op.execute(
+        "INSERT INTO dedup_suggestions SELECT question_id, original_id, score FROM dedup_pairs"
     )
 
 
 # MySQL cannot roll DDL back, so these go on from wherever an earlier attempt was killed.
 
 
-def _create(name: str, *columns: sa.Column[Any]) -> None:
+def _create(name: str, *columns: sa.Column[Any], **more: Any) -> None:
     if not sa.inspect(op.get_bind()).has_table(name):
         options: dict[str, Any] = {"engine": "InnoDB", "charset": "utf8mb4"}
         options["collate"] = "utf8mb4_bin"
         dialect = "mariadb" if op.get_bind().dialect.name == "mariadb" else "mysql"
-        op.create_table(name, *columns, **{f"{dialect}_{k}": v for k, v in options.items()})
+        op.create_table(name, *columns, **{f"{dialect}_{k}": v for k, v in options.items()}, **more)
 
 
 def _index(table: str, column: str) -> None:

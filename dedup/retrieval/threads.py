@@ -1,0 +1,233 @@
+"""A forum's replies and pointers as arrays, and the two searches for topics that go through them.
+
+Questions are rows sorted by age. Each reply and pointer has a first row: the oldest question that
+was asked after it. Only that row and newer ones may see it.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from dedup.io.batches import batched
+from dedup.io.keys import packed
+from dedup.retrieval.candidates import NO_ROW
+from dedup.retrieval.corpus import Corpus
+from dedup.retrieval.question_index import NO_DATE, QuestionIndex
+from dedup.retrieval.vectors import inner_products
+from dedup.text.tfidf import CorpusStats
+
+COLUMN_BITS = 22  # a term's column is the start of its hash
+COLUMNS = 2**COLUMN_BITS
+BATCH_SIZE = 10_000
+# A term that more questions use is not searched for, which bounds the cost of each search.
+MAX_SEARCHED_FREQUENCY = 1000
+MAX_SHARE = 0.2  # of the questions; a commoner term says nothing, and is left out of replies
+PRIOR_POSTS = 100  # so that no term of a tiny forum counts as common
+MIN_FREQUENCY = 1 / 3000  # rarer terms share one idf
+LENGTH_PRIOR = 4  # added to a reply's squared norm, so that one rare word makes no full match
+
+# A topic's id, the reply's date, whether someone other than the asker wrote it, and its terms.
+ReplyTerms = tuple[str, datetime | None, bool, bytes]
+# The ids of a question and of the topic that it was pointed to, and the reply's date.
+DatedPointer = tuple[str, str, datetime | None]
+
+
+class Terms(NamedTuple):
+    """A line for each question: the title's terms, then the body's, then zeros."""
+
+    columns: np.ndarray
+    weights: np.ndarray  # TF-IDF, at unit length
+    title_counts: np.ndarray
+
+
+class Found(NamedTuple):
+    """The topics that one search found for one question."""
+
+    topics: np.ndarray
+    best: float  # the highest similarity
+    reach: float  # the similarity that another topic needs in order to be found
+
+
+@dataclass(frozen=True)
+class Events:
+    """Replies or pointers, sorted by their topic and then by their first row."""
+
+    topics: np.ndarray
+    first_rows: np.ndarray
+    keys: np.ndarray
+
+    @classmethod
+    def of(cls, topics: np.ndarray, first_rows: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Returns the order of the given arrays too. Events without a topic are left out."""
+        keys = topics << 32 | first_rows
+        order = keys.argsort(kind="stable")[np.count_nonzero(topics == NO_ROW) :]
+        return cls(topics[order], first_rows[order], keys[order]), order
+
+    def visible(self, topics: np.ndarray, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """Where each topic's events start, and how many of them the row may see."""
+        starts = self.keys.searchsorted(topics << 32)
+        return starts, self.keys.searchsorted(topics << 32 | row, "right") - starts
+
+
+class Threads:
+    """The replies and pointers of a corpus's questions."""
+
+    def __init__(
+        self,
+        index: QuestionIndex,
+        replies: Iterable[ReplyTerms],
+        pointers: Iterable[DatedPointer],
+        stats: CorpusStats,
+        size: int,
+        vacancies: np.ndarray,
+    ) -> None:
+        """`stats` were fitted when the forum had `size` questions.
+
+        `vacancies` are the times of the removed questions that keep their places.
+        """
+        self._index, self._id_order = index, index.ids.argsort()
+        self._place_times = np.sort(np.r_[index.times, vacancies])
+        columns, shares = columns_of(stats.terms), stats.counts / (stats.posts + PRIOR_POSTS)
+        self.idf = np.ones(COLUMNS, np.float32)
+        self.idf[columns] = (np.log(shares + MIN_FREQUENCY) / np.log(MIN_FREQUENCY)).clip(0)
+        self.idf[columns[shares > MAX_SHARE]] = 0
+        self.is_searched = np.ones(COLUMNS, bool)
+        self.is_searched[columns[shares * size > MAX_SEARCHED_FREQUENCY]] = False
+        self._add_replies(replies)
+        self._add_pointers(list(pointers))
+
+    def rows_of(self, ids: Iterable[str]) -> np.ndarray:
+        """Each question's row, or NO_ROW for one that has no words."""
+        wanted, known = packed(ids), self._index.ids
+        if not len(known):
+            return np.full(len(wanted), NO_ROW)
+        rows = self._id_order.take(known.searchsorted(wanted, sorter=self._id_order), mode="clip")
+        return np.where(known[rows] == wanted, rows, NO_ROW)
+
+    def first_rows(self, topics: np.ndarray, dates: Iterable[datetime | None]) -> np.ndarray:
+        """Where a date cannot be compared, a reply counts as written right after its question."""
+        return np.asarray(np.maximum(_count_until(self._index.times, dates), topics + 1))
+
+    def _add_replies(self, replies: Iterable[ReplyTerms]) -> None:
+        empty = np.empty(0, np.int64)
+        parts = [(empty, empty, empty, np.empty(0, bool), empty, np.empty(0, np.int32))]
+        for batch in batched(replies, BATCH_SIZE):
+            ids, dates, is_by_another, terms = zip(*batch, strict=True)
+            topics, counts = self.rows_of(ids), np.fromiter(map(len, terms), np.int64) // 4
+            columns = columns_of(np.frombuffer(b"".join(terms), "<u4"))
+            when = self.first_rows(topics, dates), _count_until(self._place_times, dates)
+            parts.append((topics, *when, np.array(is_by_another), counts, columns))
+        topics, first_rows, places, by_others, counts, columns = map(
+            np.concatenate, zip(*parts, strict=True)
+        )
+        parts.clear()
+        self.replies, order = Events.of(topics, first_rows)
+        # How many questions had been asked by the last of a topic's replies up to each.
+        self.last_places = np.maximum.accumulate((topics << 32 | places)[order]) & 2**32 - 1
+        # How many of the replies before each were written by someone other than the asker.
+        self.answers_before = np.r_[0, by_others[order].cumsum()]
+        starts = np.r_[0, counts.cumsum()].astype(np.int32 if len(columns) < 2**31 else np.int64)
+        terms = csr_array((self.idf[columns], columns, starts), shape=(len(topics), COLUMNS))
+        terms.eliminate_zeros()
+        self.terms = terms[order]  # each reply's TF-IDF vector
+        del terms, columns
+        squares = csr_array(
+            (self.terms.data**2, self.terms.indices, self.terms.indptr), self.terms.shape
+        )
+        norms = np.sqrt(squares.sum(axis=1) + LENGTH_PRIOR)
+        self.terms.data /= norms.repeat(np.diff(self.terms.indptr))
+
+    def _add_pointers(self, pointers: list[DatedPointer]) -> None:
+        askers, topics = (self.rows_of(pointer[end] for pointer in pointers) for end in (0, 1))
+        topics[askers == NO_ROW] = NO_ROW
+        first_rows = self.first_rows(askers, (pointer[2] for pointer in pointers))
+        self.pointers, order = Events.of(topics, first_rows)
+        self.pointed = askers[order]  # the question that each pointer was given to
+
+
+class ReplySearch:
+    """Finds the topics with a reply that uses a question's words, through an inverted index."""
+
+    def __init__(self, corpus: Corpus, threads: Threads, among: np.ndarray | None = None) -> None:
+        """`among` tells for each row whether its topic may be found."""
+        self._corpus, self._is_searched = corpus, threads.is_searched
+        replies = threads.replies
+        kept = slice(None) if among is None else np.flatnonzero(among[replies.topics])
+        self._topics, self._first_rows = replies.topics[kept], replies.first_rows[kept]
+        self._postings = (threads.terms if among is None else threads.terms[kept]).T.tocsr()
+
+    def search(self, rows: np.ndarray, count: int) -> Iterator[Found]:
+        columns, weights, _ = weighted_terms(self._corpus.records[rows])
+        is_used = (weights > 0) & self._is_searched[columns]
+        starts = np.r_[0, is_used.sum(axis=1).cumsum()].astype(np.int32)
+        queries = csr_array((weights[is_used], columns[is_used], starts), (len(rows), COLUMNS))
+        products = queries @ self._postings
+        for line, row in enumerate(rows):
+            span = slice(*products.indptr[line : line + 2])
+            replies, similarities = products.indices[span], products.data[span]
+            topics = self._topics[replies]
+            is_open = (self._first_rows[replies] <= row) & self._corpus.may_match(row, topics)
+            yield _nearest(topics[is_open], similarities[is_open], count)
+
+
+class PointerSearch:
+    """Finds the topics to which questions like this one were pointed."""
+
+    def __init__(self, corpus: Corpus, threads: Threads, among: np.ndarray | None = None) -> None:
+        self._corpus, pointers = corpus, threads.pointers
+        kept = slice(None) if among is None else among[pointers.topics]
+        self._topics, self._first_rows = pointers.topics[kept], pointers.first_rows[kept]
+        ends = corpus.model.search_vectors(
+            corpus.records[np.r_[threads.pointed[kept], self._topics]]
+        )
+        self._vectors = (ends[: len(self._topics)] + ends[len(self._topics) :]) / 2
+
+    def search(self, rows: np.ndarray, count: int) -> Iterator[Found]:
+        corpus = self._corpus
+        products = inner_products(corpus.model.search_vectors(corpus.records[rows]), self._vectors)
+        for row, similarities in zip(rows, products, strict=True):
+            is_open = (self._first_rows <= row) & corpus.may_match(row, self._topics)
+            topics = self._topics[is_open]
+            starts = np.flatnonzero(np.diff(topics, prepend=NO_ROW))
+            yield _nearest(
+                topics[starts], np.maximum.reduceat(similarities[is_open], starts), count
+            )
+
+
+def _count_until(times: np.ndarray, dates: Iterable[datetime | None]) -> np.ndarray:
+    """How many of the ascending times are no later than each date, or 0 if that is unknown."""
+    moments = np.array(list(dates), "datetime64[us]").view(np.int64)
+    is_known = (moments != NO_DATE) & (times[-1:].max(initial=NO_DATE) != NO_DATE)
+    return np.asarray(times.searchsorted(moments, "right") * is_known)
+
+
+def _nearest(topics: np.ndarray, similarities: np.ndarray, count: int) -> Found:
+    """Of equally similar topics the newest are kept, so that their order does not matter."""
+    reach = np.partition(similarities, -count)[-count] if len(topics) >= count else -np.inf
+    near = np.flatnonzero(similarities >= reach)
+    near = near[np.lexsort((topics[near], similarities[near]))[-count:]]
+    return Found(topics[near], float(similarities.max(initial=-np.inf)), float(reach))
+
+
+def columns_of(terms: np.ndarray) -> np.ndarray:
+    return (terms.view(np.uint32) >> 32 - COLUMN_BITS).astype(np.int32)
+
+
+def weighted_terms(records: np.ndarray) -> Terms:
+    """The published models and those of format 1 keep no such weights, and so match no words."""
+    if "tfidf" not in (records.dtype.names or ()):
+        none = np.zeros((len(records), 1), np.int32)
+        return Terms(none, none.astype(np.float32), none[:, 0])
+    weights = records["tfidf"].astype(np.float32)
+    weights /= np.linalg.norm(weights, axis=1, keepdims=True).clip(min=1)
+    return Terms(columns_of(records["terms"]), weights, records["title_terms"].copy())
+
+
+def spans(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The positions in all of these ranges, and the number of the range that each is in."""
+    numbers = np.arange(len(counts)).repeat(counts)
+    return np.arange(len(numbers)) + (starts - counts.cumsum() + counts)[numbers], numbers
