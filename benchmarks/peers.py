@@ -2,6 +2,7 @@
 
 tfidf    scikit-learn's TF-IDF of words and character 4-grams, with exact search
 minilm   sentence-transformers' all-MiniLM-L6-v2, with exact search
+granite  the same with granite-embedding-small-english-r2, in 32 bits
 semhash  SemHash's self_deduplicate, which proposes nothing below its threshold
 """
 
@@ -13,11 +14,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-NAMES = ("tfidf", "minilm", "semhash")
+NAMES = ("tfidf", "minilm", "granite", "semhash")
 TOP_K = 10
 BODY_READ = 500  # characters
 QUERIES_AT_ONCE = 1000
 SEMHASH_THRESHOLD = 0.8
+GRANITE = "ibm-granite/granite-embedding-small-english-r2"
+GRANITE_REVISION = "2ab6fa8ea2d674564defd37171ae19079b864b33"
 TAG = re.compile("<[^>]+>")
 
 
@@ -49,6 +52,19 @@ def minilm_embeddings(texts: list[str]) -> np.ndarray:
 
     encoder = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
     return encoder.encode(texts, batch_size=64, normalize_embeddings=True)
+
+
+def granite_embeddings(texts: list[str]) -> np.ndarray:
+    from sentence_transformers import SentenceTransformer
+
+    # As published it is in bf16, which most processors run far slower.
+    encoder = SentenceTransformer(
+        GRANITE, revision=GRANITE_REVISION, model_kwargs={"torch_dtype": "float32"}
+    )
+    return encoder.encode(texts, normalize_embeddings=True)
+
+
+EMBEDDERS = {"tfidf": tfidf_embeddings, "minilm": minilm_embeddings, "granite": granite_embeddings}
 
 
 def search_older(embeddings, ids: pd.Index) -> pd.DataFrame:
@@ -91,8 +107,7 @@ def main() -> None:
     if args.peer == "semhash":
         pairs = run_semhash(texts, args.encoder)
     else:
-        embed = tfidf_embeddings if args.peer == "tfidf" else minilm_embeddings
-        pairs = search_older(embed(texts.tolist()), texts.index)
+        pairs = search_older(EMBEDDERS[args.peer](texts.tolist()), texts.index)
     pairs.to_csv(args.out, index=False)
 
 

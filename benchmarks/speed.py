@@ -2,6 +2,7 @@
 
 travel, cooking, jqueryui   the MiniLM peer's time over ours
 hadoop     the same for --model minilm
+granite    our time with --reranker granite over the granite peer's, on cooking or --posts of it
 backfill   time and memory on the large forum
 semhash    our time over SemHash's there
 night      a night of 1,000 new questions there, and an idle one
@@ -62,8 +63,11 @@ distill("sentence-transformers/all-MiniLM-L6-v2", pca_dims=256).save_pretrained(
 class Bench:
     """Prints a row for each command, and collects the results."""
 
-    def __init__(self, data: Path, work: Path, size: int, baseline: Path | None) -> None:
+    def __init__(
+        self, data: Path, work: Path, size: int, baseline: Path | None, posts: int | None
+    ) -> None:
         self.data, self._work, self.size, self.baseline = data, work, size, baseline
+        self.posts = posts
         self.results: dict[str, str] = {}
         self._is_warm: set[str] = set()
 
@@ -136,6 +140,19 @@ def against_minilm(bench: Bench, forum: str, *flags: str) -> None:
     ours = typical(lambda: bench.run(label, source, bench.folder(), *flags))
     theirs = bench.peer(f"{forum}, MiniLM peer", "minilm", source.parent)
     bench.results[f"the MiniLM peer's time over ours, {label}"] = f"{theirs.seconds / ours:.1f}"
+
+
+def granite(bench: Bench) -> None:
+    posts = pd.read_csv(questions(bench.data, "cooking"), dtype=str, keep_default_na=False)
+    posts = posts.sample(min(bench.posts or len(posts), len(posts)), random_state=0)
+    folder, label = bench.folder(), f"{len(posts):,} of cooking"
+    posts.to_csv(source := folder / "questions.csv.gz", index=False)
+    ours = bench.run(f"{label}, --reranker granite", source, folder, "--reranker", "granite")
+    theirs = bench.peer(f"{label}, granite peer", "granite", folder)
+    bench.results |= {
+        f"our time over the granite peer's, {label}": f"{ours.seconds / theirs.seconds:.2f}",
+        "the same in core-seconds": f"{ours.core_seconds / theirs.core_seconds:.2f}",
+    }
 
 
 def backfill(bench: Bench) -> None:
@@ -234,6 +251,7 @@ def accuracy(bench: Bench) -> None:
 PARTS: dict[str, Callable[[Bench], None]] = {
     **{name: partial(against_minilm, forum=name) for name in ("travel", "cooking", "jqueryui")},
     "hadoop": lambda bench: against_minilm(bench, "hadoop", "--model", "minilm"),
+    "granite": granite,
     **{part.__name__: part for part in (backfill, semhash, night, similar, host, recall, accuracy)},
 }
 
@@ -242,6 +260,7 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--only", nargs="*", choices=PARTS, default=list(PARTS), metavar="PART")
     arguments.add_argument("--size", type=int, default=MILLION, help="of the large forum")
+    arguments.add_argument("--posts", type=int, help="the size of a sample of cooking, for granite")
     arguments.add_argument("--baseline", type=absolute, metavar="DIR", help="an older checkout")
     arguments.add_argument("--ray", metavar="HOST:PORT", help="also run on this cluster")
     args = arguments.parse_args()
@@ -251,7 +270,7 @@ def main() -> None:
         # pip compiles what it installs. So that every command is compiled, whoever installed it:
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ["PYTHONPYCACHEPREFIX"] = str(Path(work, "bytecode"))
-        bench = Bench(args.data, Path(work), args.size, args.baseline)
+        bench = Bench(args.data, Path(work), args.size, args.baseline, args.posts)
         print_header("run", "seconds", "core-seconds", "peak GiB", *STAGES, "arithmetic")
         try:
             for name in args.only:

@@ -53,7 +53,7 @@ def run(
         config: The config file. By default dedup.toml, if it exists.
         store: The database for the results. By default the source database, or dedup.db.
         model: cnn, blstm, minilm, a trained model's folder, or a sentence-transformers model.
-        reranker: mpnet, minilm or another sentence-transformers model, to read the candidates too.
+        reranker: granite or another sentence-transformers model, to find more duplicates.
         budget: How long the reranker may read, such as "15m", or in seconds.
         device: auto, cpu or cuda.
         threshold: The score from which a pair is flagged, or "default" for the model's own.
@@ -119,7 +119,7 @@ def find_duplicates(
             comes with its three best matches.
         model: cnn (the default), blstm, minilm, a trained model's folder, or a
             sentence-transformers model.
-        reranker: mpnet, minilm or another sentence-transformers model, to read the candidates too.
+        reranker: granite or another sentence-transformers model, to find more duplicates.
         device: auto, cpu or cuda.
         columns: Your names for the columns, such as {"title": "subject"}.
         markup: The bodies' markup: html, markdown, bbcode, s9e, plain, or auto to tell for each.

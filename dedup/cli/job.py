@@ -87,7 +87,7 @@ def init(call: Invocation, url: str, prefix: str | None, replies: str | None) ->
 @click.option(
     "--reranker",
     metavar="NAME|DIR",
-    help="mpnet, minilm or any sentence-transformers model, to read the candidates too; or none.",
+    help="granite, or any sentence-transformers model, to find more duplicates; or none.",
 )
 @click.option(
     "--budget",

@@ -67,7 +67,8 @@ def fetch(name: str, *, afresh: bool = False) -> Path:
         return Path(name).expanduser()
     cache = _cached(repo).parent
     # Other models' weights come in several forms, which sentence-transformers chooses among.
-    for file in [*SETTINGS, WEIGHTS] if afresh or repo == GRANITE else SETTINGS:
+    others = [WEIGHTS] if repo == GRANITE else [MODEL_TYPE, *[WEIGHTS] * afresh]
+    for file in [*SETTINGS, *others]:
         commit = revision(repo)
         # The cache also remembers which files a model does not have.
         if afresh or try_to_load_from_cache(repo, file, cache, commit) is None:
