@@ -26,6 +26,7 @@ LENGTH_LIMIT, MODEL_TYPE = "sentence_bert_config.json", "config_sentence_transfo
 # Where one of these is missing, sentence-transformers may fall back on a default without a word.
 SETTINGS = CONFIG, MODULES, POOLING, LENGTH_LIMIT, TOKENIZER, "tokenizer_config.json"
 EMBEDDER = "SentenceTransformer"
+TIMEOUT = 30  # seconds
 
 
 def is_hub_name(name: str) -> bool:
@@ -55,37 +56,35 @@ def fetch(name: str, *, afresh: bool = False) -> Path:
 
     A complete copy needs no network. `afresh` downloads the settings and the weights again.
     """
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import (
-        EntryNotFoundError,
-        LocalEntryNotFoundError,
-        RepositoryNotFoundError,
-    )
+    from huggingface_hub import try_to_load_from_cache
 
     repo = repository(name)
     if repo is None:
         return Path(name).expanduser()
-    cache = _cached(repo).parent
     # Other models' weights come in several forms, which sentence-transformers chooses among.
-    others = [WEIGHTS] if repo == GRANITE else [MODEL_TYPE, *[WEIGHTS] * afresh]
-    for file in [*SETTINGS, *others]:
-        commit = revision(repo)
-        # The cache also remembers which files a model does not have.
-        if afresh or try_to_load_from_cache(repo, file, cache, commit) is None:
-            try:
-                hf_hub_download(repo, file, cache_dir=cache, revision=commit, force_download=afresh)
-            except (LocalEntryNotFoundError, ValueError):  # the latter if the download was forced
-                raise InputError(
-                    f"Cannot load {name}: there is no whole copy in {cache}, and the Hugging Face "
-                    "hub cannot be reached. Check the network, or give a folder with the model."
-                ) from None
-            except RepositoryNotFoundError:
-                raise InputError(
-                    f"The Hugging Face hub has no model {repo} that you may read."
-                ) from None
-            except EntryNotFoundError:
-                continue
+    files = [*SETTINGS, WEIGHTS] if afresh or repo == GRANITE else SETTINGS
+    place = _cached(repo).parent, revision(repo)
+    missing = [file for file in files if afresh or not try_to_load_from_cache(repo, file, *place)]
+    if missing:
+        _download(repo, [MODEL_TYPE, *missing], afresh)
     return _cached(repo) / "snapshots" / str(revision(repo))
+
+
+def _download(repo: str, files: list[str], afresh: bool) -> None:
+    """Download those of the files that the model has, and note in the cache which it has not."""
+    from huggingface_hub import hf_hub_download, model_info
+
+    info = model_info(repo, revision=revision(repo), timeout=TIMEOUT)
+    published, cache = {file.rfilename for file in info.siblings or ()}, _cached(repo).parent
+    for file in files:
+        if file in published:
+            hf_hub_download(
+                repo, file, cache_dir=cache, revision=revision(repo), force_download=afresh
+            )
+        else:  # the hub's client makes this note too, but not when it talks to a mirror
+            note = _cached(repo) / ".no_exist" / str(info.sha) / file
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.touch()
 
 
 def digest(files: Iterable[Path]) -> str:

@@ -17,6 +17,8 @@ from tests.support import fetched, refusal
 
 pytestmark = pytest.mark.slow
 
+CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+
 
 def embed(name):
     encoder = SentenceEncoder(name, torch.device("cpu"), None)
@@ -47,7 +49,7 @@ def test_an_incomplete_download_is_refused_offline_and_heals_online(
     expected = embed(name)
     (folder / file).resolve().unlink()
     (folder / file).unlink()
-    with pytest.raises(InputError, match="Check the network"):
+    with pytest.raises(InputError, match="Check the name and the network"):
         embed(name)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     np.testing.assert_array_equal(embed(name), expected)
@@ -67,6 +69,15 @@ def test_another_revision_is_noticed_without_loading_it(own_cache):
     assert before == checksum("all-MiniLM-L6-v2")
     branch.write_text("0" * 40)
     assert checksum("minilm") != before
+
+
+def test_a_cross_encoder_on_the_hub_is_refused_before_its_weights_are_downloaded(lite, monkeypatch):
+    fetched("granite")  # which shows that the hub can be reached
+    monkeypatch.setenv("SENTENCE_TRANSFORMERS_HOME", "cache")
+    for is_offline in (False, True):
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", is_offline)
+        assert "is a cross-encoder" in refusal("run", lite.url, "--reranker", CROSS_ENCODER)
+    assert not list(Path("cache").rglob("*.safetensors"))
 
 
 def _add_a_head(head):
