@@ -23,7 +23,7 @@ class RepliesWithheldError(DedupError):
 
 
 def located(path: Path) -> Path:
-    """The same from any folder. A link such as latest.csv keeps its name, wherever it points."""
+    """Make the path absolute. A link such as latest.csv keeps its name, wherever it points."""
     if path.is_fifo():  # the target of /dev/fd/63 differs from run to run
         return path.absolute()
     return path.parent.resolve() / path.name if path.is_symlink() else path.resolve()
@@ -36,12 +36,13 @@ class Source(ABC):
 
     @cached_property
     def warnings(self) -> list[str]:
-        """For the operator. A source appends to it while it is read."""
+        """What the operator should be told. A source appends to this list while it is read."""
         return []
 
     @abstractmethod
     def questions(self, row_filter: RowHashFilter | None = None) -> Questions:
-        """Every question that a signed-out visitor can see, but those that the filter knows."""
+        """Yield each question that a signed-out visitor can see, unless the filter knows its row.
+        """
 
     def replies(self, row_filter: RowHashFilter | None = None) -> Replies | None:
         """The replies that a signed-out visitor can see, or None if the source has no replies."""
@@ -60,7 +61,7 @@ class Source(ABC):
         return TopicLinks(question_urls)
 
     def continues(self, identity: str) -> bool:
-        """Whether this may be the forum that a store last knew by another identity."""
+        """Tell whether this may be the forum that a store last knew by another identity."""
         return False
 
     def category_names(self) -> set[str] | None:
@@ -68,5 +69,5 @@ class Source(ABC):
         return None
 
     def duplicates(self) -> set[Link] | None:
-        """The duplicates that the forum has recorded, or None if it keeps no such record."""
+        """Return the duplicates that the forum has recorded, or None if it keeps no such record."""
         return None

@@ -146,7 +146,7 @@ def _accepted_answers(forum: ForumDatabase) -> list[tuple[Any, Any]]:
 
 
 def duplicates(forum: ForumDatabase) -> list[tuple[int, int]] | None:
-    """A merge moves a topic's first post into another topic that was there before."""
+    """Return the merges, which move a topic's first post into a topic that was there before."""
     columns = "old_topic_id new_topic_id created_new_topic"
     moves = forum.optional_rows("moved_posts", columns, old_post_number=1)
     if moves is None:
