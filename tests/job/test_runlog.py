@@ -48,6 +48,26 @@ def test_the_warning_of_a_run_that_failed_comes_once_with_the_next(lite, monkeyp
     assert lite.run()["warnings"] == []
 
 
+@pytest.mark.parametrize("failure", ["guard", "late"])
+def test_a_failed_night_loses_no_warning_about_a_sheet(failure, monkeypatch):
+    def fail(*_):
+        raise DedupError("The disk broke.")
+
+    configure("source.url = 'forum.csv'\nreview.folder = 'review'")
+    write_csv("forum.csv", example_rows())
+    dedup("run")
+    dedup("import", write_csv("today.csv", [{"pair": "p11_2", "verdict": "yes"}]))
+    os.utime(write_csv("review/carol.csv", [{"pair": "p11_2", "verdict": "no"}]), (1e9, 1e9))
+    with monkeypatch.context() as patch:
+        if failure == "guard":
+            write_csv("forum.csv", example_rows()[:1])
+        else:
+            patch.setattr(metadata, "finish_run", fail)
+        refusal("run", status=2 if failure == "guard" else 1)
+    write_csv("forum.csv", example_rows())
+    assert ["carol.csv" in dedup("run").stderr for _ in range(2)] == [True, False]
+
+
 @pytest.mark.parametrize(
     ("nights", "hours", "warned_at"),
     [
