@@ -87,6 +87,6 @@ def silence_warning(runs: Iterable[tuple[datetime, bool]], tonight: datetime) ->
         return []
     days = round((tonight - changes[0]) / timedelta(days=1))
     return [
-        f"The source has not changed for {days} days, since {changes[0].date()}, which is unusual "
-        "for it. If it is an export, a backup or a replica, check that it is still renewed."
+        f"The source's questions have not changed for {days} days, since {changes[0].date()}. That "
+        "is unusual, so if it is an export, a backup or a replica, check that it is still renewed."
     ]

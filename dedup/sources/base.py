@@ -41,8 +41,7 @@ class Source(ABC):
 
     @abstractmethod
     def questions(self, row_filter: RowHashFilter | None = None) -> Questions:
-        """Yield each question that a signed-out visitor can see, unless the filter knows its row.
-        """
+        """Yield each question that a signed-out visitor can see, unless the filter knows it."""
 
     def replies(self, row_filter: RowHashFilter | None = None) -> Replies | None:
         """The replies that a signed-out visitor can see, or None if the source has no replies."""
