@@ -9,14 +9,26 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from alembic import command
+from alembic.config import Config
 
 import dedup as package
 from dedup.config import load_config
 from dedup.records import Link
 from dedup.review import output
 from dedup.review.folder import import_folder, send_sheet
-from dedup.store import open_store, verdicts
-from tests.support import Forum, configure, example, facts, read_csv, refusal, reworded, write_csv
+from dedup.store import open_store, schema, verdicts
+from tests.support import (
+    Forum,
+    Site,
+    configure,
+    example,
+    facts,
+    read_csv,
+    refusal,
+    reworded,
+    write_csv,
+)
 
 HOUR = 3600
 
@@ -146,7 +158,7 @@ class History:
         assert self.office.held() == self.expected
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORIES", 3))))
+@pytest.mark.parametrize("seed", range(3))
 def test_reading_any_file_again_changes_nothing_and_corrections_win(office, seed):
     history = History(office, seed)
     steps = [history.write_in_a_sheet] * 4 + [history.bring_an_old_copy] * 2
@@ -348,3 +360,33 @@ def test_a_related_pair_leaves_the_queue_and_its_cluster_and_is_no_label(forum):
     given = results.verdicts()
     assert given[["verdict", "related"]].values.tolist() == [[False, True], [False, False]]
     assert (results.add_verdicts(given), results.add_verdicts([(18, 3, "related")])) == (0, 1)
+
+
+def test_the_migration_keeps_each_verdict_with_its_origin_and_date(new_database, kind):
+    site, day = Site(new_database(kind)), "2025-03-01 12:00:00"
+    with site.engine.connect() as db:
+        settings = Config(attributes={"connection": db})
+        settings.set_main_option("script_location", str(schema.MIGRATIONS))
+        command.upgrade(settings, "0003")
+    site.sql(
+        "INSERT INTO dedup_verdicts (first_id, second_id, is_duplicate, origin, decided_at) VALUES "
+        f"('1', '2', FALSE, 'moderator', '{day}'), ('1', '3', NULL, 'moderator', '{day}'), "
+        f"('1', '4', TRUE, 'source', '{day}')",
+        "INSERT INTO dedup_sheet_verdicts VALUES "
+        "('old', '1', '2', TRUE), ('old', '1', '4', TRUE), ('old', '1', '5', TRUE), "
+        "('empty', '', '', NULL)",
+        "INSERT INTO dedup_exported VALUES ('1', '2')",
+    )
+    rows = [(row["pair"], row["verdict"], row["origin"]) for row in site.export("--verdicts")]
+    assert rows == [
+        ("p1_2", "no", "moderator"),
+        ("p1_3", "undo", "moderator"),
+        ("p1_4", "yes", "source"),
+    ]
+    assert {row["decided_at"] for row in read_csv("out.csv")} == {day}
+    # What the old sheet said is still known, so a copy of it is no news.
+    site.do("import", write_csv("copy.csv", [{"pair": "p2_1", "verdict": "yes", "score": 0.9}]))
+    assert site.export("--verdicts")[0]["verdict"] == "no"
+    assert site.sql("SELECT first_id FROM dedup_exported JOIN dedup_exports ON id = export") == [
+        ("1",)
+    ]
