@@ -218,7 +218,8 @@ def status(call: Invocation) -> None:
         f"Model: {facts['model']}{threshold if has_results else ''}",
         f"{counted(facts['questions'], 'question')}, {counted(facts['clusters'], 'cluster')}, "
         f"{counted(facts['flagged'], 'pair')} to review, "
-        f"{facts['confirmed']:,} confirmed, {facts['rejected']:,} rejected",
+        f"{facts['confirmed']:,} confirmed, {facts['rejected']:,} rejected"
+        + f", {facts['related']:,} related" * bool(facts["related"]),
         "",
         *runs,
     )

@@ -57,7 +57,7 @@ def _decision(
     decision = Decision(
         row.verdict, row.origin, after_all, row.export, row.stated_at, reviewer, reading.file
     )
-    if reading.is_forced and not row.is_prefilled:
+    if reading.is_forced and not row.is_prefilled and (peers or not row.stated_at):
         last = deciding(peers)
         return None if last and last.verdict == row.verdict else decision
     if row.stated_at:

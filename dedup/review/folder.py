@@ -36,7 +36,7 @@ from dedup.store.verdicts import VerdictLog
 # The last four cannot be read, but may hold verdicts, so they are reported.
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".xlsb", ".ods", ".numbers")
 TODO_NAME = re.compile(r"todo(-reviewed(-\d+)?)?")  # the list, or one that someone wrote in
-SHEETS_NAMED = 5  # in one warning
+SHEETS_NAMED, ROWS_NAMED = 5, 10  # in one warning
 SHORT_SHEET = 20  # pairs; a sheet of fewer is topped up from under the threshold
 TOP_UP_FLOOR = 0.6  # of the threshold
 
@@ -96,7 +96,7 @@ def import_folder(store: Store, config: Config) -> Imported:
         for path in versions
         if any(path.with_name(name).exists() for name in _lock_names(path.name))
     ]
-    return Imported(imported, [*retried.values(), *in_use, *once])
+    return Imported(imported, [*at_most(list(retried.values())), *at_most(in_use), *once])
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -145,7 +145,7 @@ def _checked(
             continue
         if reading.sheet.faults:
             heading = f"These rows of {path} were left out, and are imported once they are mended:"
-            faults[path] = list_faults(heading, reading.sheet)
+            faults[path] = list_faults(heading, reading.sheet, ROWS_NAMED)
         yield reading
 
 

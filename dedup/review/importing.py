@@ -80,10 +80,10 @@ def import_whole(db: sa.Connection, reading: Reading, trust: bool = False) -> Im
     return apply(db, known, [reading])
 
 
-def list_faults(heading: str, sheet: Sheet) -> str:
-    lines = [f"  {place}: {fault}" for place, fault in sorted(sheet.faults)[:FAULTS_SHOWN]]
-    if len(sheet.faults) > FAULTS_SHOWN:
-        lines.append(f"  and {len(sheet.faults) - FAULTS_SHOWN:,} more")
+def list_faults(heading: str, sheet: Sheet, most: int = FAULTS_SHOWN) -> str:
+    lines = [f"  {place}: {fault}" for place, fault in sorted(sheet.faults)[:most]]
+    if len(sheet.faults) > most:
+        lines.append(f"  and {len(sheet.faults) - most:,} more")
     return "\n".join([heading, *lines])
 
 

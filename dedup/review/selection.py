@@ -69,8 +69,16 @@ def select_pairs(
         is_all = not rows or len(ranked) < rows
         pairs = _passing(db, log, decided, sent, wanted, ranked, is_all)
         if is_all or not rows or len(pairs) >= (wanted.limit or 0):
-            return pairs[: wanted.limit]
+            return _first(pairs, wanted)
         rows *= 10
+
+
+def _first(pairs: list[ListedPair], wanted: Selection) -> list[ListedPair]:
+    """Apply the limit. With `top`, it does not part a question's matches if it can help it."""
+    first = pairs[: wanted.limit]
+    if wanted.top and len(first) < len(pairs):
+        return [pair for pair in first if pair[0] != pairs[len(first)][0]] or first
+    return first
 
 
 def _passing(

@@ -92,6 +92,7 @@ def test_top_gives_each_new_question_its_best_matches(lite, top):
     flags = "--top", top, "--since", "2025-07-01"
     assert len(ranked(50)) >= 3
     assert lite.queue(*flags) == ranked(50)[:top] + ranked(51)[:top]
+    assert lite.queue(*flags, "--limit", 2 * top - 1) == ranked(50)[:top]
     lite.judge({ranked(50)[0]: "no"})
     assert lite.queue(*flags) == ranked(50)[1 : top + 1] + ranked(51)[:top]
 
