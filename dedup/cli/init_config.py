@@ -20,6 +20,7 @@ from dedup.sources.dated import series_of
 from dedup.sources.presets import PRESETS
 from dedup.sources.recognise import recognise
 from dedup.sources.sql import TableSource
+from dedup.sources.stackexchange import StackExchangeDump
 from dedup.store import open_store
 from dedup.text.markup import clean
 
@@ -139,6 +140,14 @@ def _anchored(url: str) -> str:
     return f"sqlite:///{file}" if file else url
 
 
+def _describe(source: Source, config: SourceConfig) -> str:
+    if config.preset:
+        return PRESETS[config.preset].title
+    if isinstance(source, TableSource):
+        return f"the table {config.table}"
+    return "a Stack Exchange dump" if isinstance(source, StackExchangeDump) else "a file"
+
+
 def _survey(source: Source, config: SourceConfig, series: str | None) -> Survey:
     """Read the source as a run would, which proves that the config works."""
     texts = []
@@ -149,9 +158,9 @@ def _survey(source: Source, config: SourceConfig, series: str | None) -> Survey:
     each = BYTES_PER_QUESTION + sum(len("".join(text).encode()) for text in texts) // max(
         len(texts), 1
     )
-    engine = f"the table {config.table}" if isinstance(source, TableSource) else "a dump"
-    engine = PRESETS[config.preset].title if config.preset else engine
     warnings = list(dict.fromkeys(source.warnings))
     suggestion = advice.suggest(texts, total, has_gpu=choose_device("auto").type == "cuda")
     obstacle = advice.obstacle(suggestion)
-    return Survey(engine, total, total * each, warnings, suggestion, obstacle, series)
+    return Survey(
+        _describe(source, config), total, total * each, warnings, suggestion, obstacle, series
+    )

@@ -199,10 +199,11 @@ def _describe_learning(learning: Learning) -> str:
 def status(call: Invocation) -> None:
     """Show what the store holds, and its last runs."""
     from dedup.review.report import overview
-    from dedup.store import open_store, verdicts
+    from dedup.store import metadata, open_store, verdicts
 
     with open_store(call.settings().store_url) as store, store.reading() as db:
         facts = overview(db, verdicts.load(db))
+        facts["reranker"] = (metadata.load(db).reranker or {}).get("name")
     counts = ("questions", "new", "changed", "removed", "flagged", "seconds")
     runs = [f"{'started (UTC)':21}{'status':11}" + "".join(f"{name:>10}" for name in counts)]
     for past in facts["runs"]:
@@ -210,16 +211,18 @@ def status(call: Invocation) -> None:
         runs.append(f"{past['started_at']:21}{past['status']:11}{past['error'] or outcome}")
     for latest in facts["runs"][:1]:
         runs += [f"The last run warned: {warning}" for warning in latest.get("warnings", [])]
+    reranker = f" with the reranker {facts['reranker']}" if facts["reranker"] else ""
     threshold = f", threshold {facts['threshold']}"
     has_results = facts["clusters"] or any(past["status"] == "done" for past in facts["runs"])
     call.answer(
         facts,
         f"Source: {facts['source']}",
-        f"Model: {facts['model']}{threshold if has_results else ''}",
+        f"Model: {facts['model']}{reranker}{threshold if has_results else ''}",
         f"{counted(facts['questions'], 'question')}, {counted(facts['clusters'], 'cluster')}, "
         f"{counted(facts['flagged'], 'pair')} to review, "
         f"{facts['confirmed']:,} confirmed, {facts['rejected']:,} rejected"
-        + f", {facts['related']:,} related" * bool(facts["related"]),
+        + f", {facts['related']:,} related"
+        * bool(facts["related"]),
         "",
         *runs,
     )
