@@ -7,7 +7,7 @@ seen in it before is no news, whatever file it comes in, and another verdict is 
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Reading:
     file: str = ""  # its name, for messages
     path_digest: str = ""
     saved_at: datetime | None = None  # None if the operator gives it now, and so after all others
-    is_old_version: bool = False  # the same bytes have been read before
+    is_old_version: bool = False  # its bytes were read before, or it lacks verdicts that it had
     is_forced: bool = False  # its verdicts are decided anew, whatever came before
 
 
@@ -38,7 +38,17 @@ def new_decisions(
     log: VerdictLog, readings: Iterable[Reading], now: datetime
 ) -> dict[Link, list[Decision]]:
     """Return the rows that these files add to the log."""
-    rows = [(row, reading) for reading in readings for row in reading.sheet.entries]
+    said = defaultdict(set)
+    for link, decisions in log.history.items():
+        for earlier in decisions:
+            said[earlier.reviewer, earlier.export].add(link)
+    rows = []
+    for reading in readings:
+        entries = reading.sheet.entries
+        had = (said[reading.path_digest, export] for export in reading.sheet.exports or [""])
+        is_partial = not set().union(*had) <= {row.link for row in entries}
+        own = replace(reading, is_old_version=reading.is_old_version or is_partial)
+        rows += [(row, own) for row in entries]
     rows.sort(key=lambda found: found[0].stated_at or found[1].saved_at or now)
     added = defaultdict[Link, list[Decision]](list)
     for row, reading in rows:
@@ -77,7 +87,11 @@ def _decision(
         # A correction is later than what it corrects, even if the clock has been set back.
         time = max(min(reading.saved_at, now), before.decided_at if before else datetime.min)
         decision = decision._replace(decided_at=time)
-    if not _has(cells, row.verdict) or (before and not reading.is_old_version):
+    # Only the file that held the correction can take it back, and only in a newer version.
+    is_newer = (
+        before and (reading.saved_at or now) >= before.decided_at and not reading.is_old_version
+    )
+    if is_newer or not _has(cells, row.verdict):
         return decision
     last = deciding(peers)
     is_harmless = last and last.verdict == row.verdict and not before

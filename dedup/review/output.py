@@ -171,7 +171,7 @@ def if_writable(store: Store) -> Iterator[None]:
 
 def content_digest(path: Path) -> str:
     with path.open("rb") as stream:
-        return file_digest(stream, cast(Any, xxh3_64)).hexdigest()
+        return str(file_digest(stream, cast(Any, xxh3_64)).hexdigest())
 
 
 def unused_name(path: Path) -> Path:

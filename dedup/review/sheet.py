@@ -187,7 +187,7 @@ def _entry(
     origin = cells.get("origin", "").strip().lower() if "verdict" in cells else CLOSURE
     stated_at = _time(cells)
     # The pages of release 0.2.0 name no reviewer, but their files differ only in a date.
-    reviewer = stated_at and (cells.get("reviewer") or re.sub(r"\d", "", Path(name).stem))
+    reviewer = cells.get("reviewer") or re.sub(r"\d", "", Path(name).stem)
     return SheetRow(
         place,
         Link.between(question, original),
@@ -197,7 +197,7 @@ def _entry(
         export[1] if export else "",
         bool(export and export[2] == verdict and not stated_at),
         stated_at,
-        "" if reviewer is None else xxh3_128_hexdigest(reviewer.encode(errors="replace")),
+        xxh3_128_hexdigest(reviewer.encode(errors="replace")) if stated_at else "",
         {question: cells.get("questiontitle", ""), original: cells.get("originaltitle", "")},
     )
 

@@ -135,8 +135,7 @@ def binding(db: sa.Connection, log: VerdictLog) -> Verdicts:
 
     implied: Verdicts = {}
     for link in every.keys() - direct.keys():
-        one, other = map(stand_in.get, link)
-        if one and other and one != other:
-            passed_on = Link.between(one, other)
+        if len(ends := {stand_in[end] for end in link if end in stand_in}) == len(link):
+            passed_on = Link.between(*ends)
             implied[passed_on] = every[link] and implied.get(passed_on, True)
     return dict(sorted(implied.items())) | direct

@@ -67,17 +67,17 @@ def upgrade() -> None:
 
 def _old_verdicts() -> list[dict[str, Any]]:
     """Each verdict in force, and then what each sheet last said, which is no news from now on."""
-    db, ends = op.get_bind(), (sa.column("first_id"), sa.column("second_id"))
+    db, ends = op.get_bind(), (sa.column("first_id", ID), sa.column("second_id", ID))
     value, time = sa.column("is_duplicate", sa.Boolean), sa.column("decided_at", MOMENT)
     said = defaultdict(list)
-    sheets = sa.select(*ends, value, sa.column("sheet")).select_from(
+    sheets = sa.select(*ends, value, sa.column("sheet", DIGEST)).select_from(
         sa.table("dedup_sheet_verdicts")
     )
     for first, second, is_duplicate, sheet in db.execute(sheets).all():
         if first:  # a sheet without verdicts had one empty row
             said[first, second].append((WORDS[is_duplicate], sheet))
 
-    held = sa.select(*ends, value, sa.column("origin"), time).select_from(
+    held = sa.select(*ends, value, sa.column("origin", sa.String), time).select_from(
         sa.table("dedup_verdicts")
     )
     rows = defaultdict(list)

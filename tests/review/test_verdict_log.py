@@ -187,6 +187,22 @@ def test_a_cell_corrects_itself_whatever_the_clock_says(office):
     assert office.held() == {"p11_2": "yes", "p18_3": "yes"}
 
 
+@pytest.mark.parametrize("flaw", ["cut short", "older"])
+def test_an_old_copy_that_is_saved_over_its_sheet_changes_nothing(office, flaw):
+    first, *_, last = (row["pair"] for row in read_csv(office.sheet))
+    old = fill_in(office.sheet, **{first: "yes", last: "yes"}).read_bytes()
+    office.read()
+    fill_in(office.sheet, **{first: "no"})
+    office.read()
+    if flaw == "older":  # and in bytes that no run has read
+        office.sheet.write_bytes(old + b"\r\n")
+        saved(office.sheet, HOUR)
+    else:
+        office.sheet.write_bytes(b"".join(old.splitlines(keepends=True)[:3]))
+    assert "disagrees with later verdicts" in office.read()[0]
+    assert office.held() == {first: "no", last: "yes"}
+
+
 @pytest.mark.parametrize("on_the_page", [False, True])
 @pytest.mark.parametrize("order", [("alice", "bob"), ("bob", "alice")])
 def test_of_two_moderators_the_later_holds_and_both_files_are_named(office, on_the_page, order):
