@@ -1,4 +1,4 @@
-"""The review page, in Chromium."""
+"""The review page and the page of suggestions, in Chromium."""
 
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from dedup.records import Link, now
-from dedup.review.page import render
+from dedup.review.page import render, render_suggestions
 from dedup.review.sheet import as_text
 from dedup.store import open_store, questions
 from tests.review.browser import CONTROL, ENTER, LEFT, SHIFT
@@ -335,3 +335,35 @@ def test_code_keeps_its_indentation_on_the_page_but_not_for_the_model(page, lite
     assert page.text("#question .body") == page.text("#original .body") == code.expandtabs(4)
     with open_store(lite.url) as store, store.reading() as db:
         assert questions.texts(db, ["40"])[0].body == "if flat:\nif patch:\nmend()\nmend()"
+
+
+def test_a_question_is_found_with_its_suggestions_their_answers_and_a_link_to_copy(page):
+    def post(side, number):
+        title = HOSTILE if number == 150 else f"Topic about {number * 1000}"
+        url = "javascript:alert(1)" if number == 2 else f"https://forum.example/t/{number}"
+        values = {"id": str(number), "title": title, "excerpt": "", "url": url, "created_at": None}
+        return {f"{side}_{name}": value for name, value in values.items()}
+
+    rows = [
+        post("question", newer)
+        | post("original", older)
+        | {"score": 0.5, "question_answered": newer > 10}
+        | {"answer_excerpt": f"<b>Answer {older}", "answer_accepted": older == 1}
+        for newer in range(150, 3, -1)
+        for older in (1, 2, 3)
+    ]
+    Path("suggestions.html").write_text(render_suggestions(rows), "utf-8")
+    page.resize(360, 640)
+    page.open("suggestions.html")
+    assert (page.text("h2"), page.overflow(), page.find("img, b")) == (HOSTILE, 0, [])
+    assert not page.find("a[href^=javascript]")
+    page.find("#more")[0].click()
+    assert len(page.find("article")) == 147
+    page.find("#unanswered")[0].click()
+    assert page.text("#count") == "7 questions"
+    for query in ("#5", "about 5000"):
+        page.find("#search")[0].clear()
+        page.find("#search")[0].send_keys(query)
+        assert page.texts("h2") == ["Topic about 5000"]
+    assert page.texts(".answer") == ["<b>Answer 1", "<b>Answer 2", "<b>Answer 3"]
+    assert page.copied_by("li:nth-child(3) button") == "https://forum.example/t/3"
