@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -33,6 +34,15 @@ class Suggestion(NamedTuple):
         if self.reranker and self.budget:
             return {"reranker": self.reranker, "budget": self.budget}
         return {"model": self.model}
+
+
+def find_gpu() -> bool:
+    """Tell whether a run would use a GPU. torch is slow to load, so it is asked only if need be."""
+    if not shutil.which("nvidia-smi"):
+        return False
+    from dedup.models.device import choose_device
+
+    return choose_device("auto").type == "cuda"
 
 
 def suggest(sample: Sequence[Text], questions: int, *, has_gpu: bool) -> Suggestion:

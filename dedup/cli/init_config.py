@@ -11,7 +11,6 @@ from dedup.cli.advice import Suggestion
 from dedup.config import DEFAULT_STORE, SourceConfig, is_database, names_file
 from dedup.errors import InputError
 from dedup.io.database import Database
-from dedup.models.device import choose_device
 from dedup.sources import Source, open_source
 from dedup.sources.backups import open_backup
 from dedup.sources.base import located
@@ -159,7 +158,7 @@ def _survey(source: Source, config: SourceConfig, series: str | None) -> Survey:
         len(texts), 1
     )
     warnings = list(dict.fromkeys(source.warnings))
-    suggestion = advice.suggest(texts, total, has_gpu=choose_device("auto").type == "cuda")
+    suggestion = advice.suggest(texts, total, has_gpu=advice.find_gpu())
     obstacle = advice.obstacle(suggestion)
     return Survey(
         _describe(source, config), total, total * each, warnings, suggestion, obstacle, series
