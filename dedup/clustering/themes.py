@@ -18,8 +18,8 @@ from dedup.text.tfidf import terms
 
 Trend = Literal["growing", "steady", "fading"]
 
-MIN_LINKAGE = 0.5
-LINK_WEIGHT = 0.35  # of the links between two groups, beside the similarity of their texts
+MIN_LINKAGE = 0.55
+LINK_WEIGHT = 0.45  # of the links between two groups, beside the similarity of their texts
 # The weights of verdicts. No sum of other links comes near the first, nor of those near the second.
 CONFIRMED, REJECTED = 1e6, -1e15
 LINKS_PER_BATCH, SAMPLE_SIZE = 20_000, 1000

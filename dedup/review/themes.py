@@ -39,7 +39,7 @@ COLUMNS = [
 ]
 MIN_ASKERS = 3
 FLAGGED_WEIGHT = 0.75  # of the link that a duplicate score makes, at the model's threshold
-RELATED_WEIGHT = 0.5
+SUGGESTION_WEIGHT, RELATED_WEIGHT = 1.5, 0.5
 RECENT = np.timedelta64(365, "D")  # or the last third of a younger forum's life
 THEMES_PER_BATCH = 100
 
@@ -128,7 +128,9 @@ def _links(db: sa.Connection, row_of: Mapping[str, int], threshold: float) -> sp
     scores = _matrix(bulk.stream(db, schema.pairs.select()), row_of)
     links = (scores * (FLAGGED_WEIGHT / threshold)).minimum(1)
     if replies.exist(db):  # or else the suggestions are those same pairs
-        links = links.maximum(_matrix(bulk.stream(db, schema.suggestions.select()), row_of))
+        suggested = _matrix(bulk.stream(db, schema.suggestions.select()), row_of)
+        # Squared, because many weak suggestions into a group show a subject, not one question.
+        links = links.maximum((SUGGESTION_WEIGHT * suggested.power(2)).minimum(1))
         links = links.maximum(_matrix(((*link[:2], 1) for link in replies.pointers(db)), row_of))
     return links
 
