@@ -17,7 +17,8 @@ from dedup.records import now
 # Chinese and Japanese put no space between words, so each of their characters counts as one.
 WORD = regex.compile(r"(?V1)([\p{Han}\p{Hira}\p{Kana}]|[\w--[\p{Han}\p{Hira}\p{Kana}]]+)")
 RIGHT_TO_LEFT = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]")
-OPTIONAL_VOWEL = regex.compile("[\u0591-\u05c7\u064b-\u065f\u0670]")  # of Hebrew and Arabic
+# Hebrew and Arabic are written with these or without them.
+OPTIONAL_VOWELS = dict.fromkeys([*range(0x591, 0x5C8), *range(0x64B, 0x660), 0x670])
 
 
 def render(template: str, **values: object) -> str:
@@ -56,7 +57,7 @@ def marked(text: str, other: str) -> Markup:
     """Return the text as HTML, with a <mark> around each run of words that `other` lacks."""
 
     def plain(word: str) -> str:
-        return OPTIONAL_VOWEL.sub("", word.casefold())
+        return word.casefold().translate(OPTIONAL_VOWELS)
 
     known, pieces = set(map(plain, WORD.findall(other))), WORD.split(text)
     html, is_open = [], False

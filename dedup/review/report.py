@@ -92,5 +92,5 @@ def _repeats_by_month(db: sa.Connection) -> list[charts.Bar]:
 
 
 def _excerpt(body: str) -> str:
-    start = EXCERPT.findall(body)[0]
+    start: str = EXCERPT.findall(body)[0]
     return " ".join(start.split()) + "…" * (start != body)
