@@ -91,11 +91,11 @@ class Corpus:
         """For each row, the oldest allowed row with its text, which may be itself."""
         return np.where(self._exact_duplicates[rows] == NO_ROW, rows, self._exact_duplicates[rows])
 
-    def may_match(self, row: int, older: np.ndarray) -> np.ndarray:
-        """For each of the older rows, whether the policy lets this row be matched with it."""
-        is_allowed: np.ndarray = older >= self._eligibility.oldest[row]
+    def may_match(self, rows: np.ndarray, older: np.ndarray) -> np.ndarray:
+        """Whether the policy lets each row be matched with its older one."""
+        is_allowed: np.ndarray = older >= self._eligibility.oldest[rows]
         if self._is_by_category:
-            is_allowed &= self.categories[older] == self.categories[row]
+            is_allowed &= self.categories[older] == self.categories[rows]
         return is_allowed
 
     def search(self, rows: np.ndarray, count: int, by: Retriever | None = None) -> Candidates:

@@ -4,9 +4,10 @@ Questions are rows sorted by age. Each reply and pointer has a first row: the ol
 was asked after it. Only that row and newer ones may see it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,14 +18,15 @@ from dedup.io.keys import packed
 from dedup.retrieval.candidates import NO_ROW
 from dedup.retrieval.corpus import Corpus
 from dedup.retrieval.question_index import NO_DATE, QuestionIndex
-from dedup.retrieval.vectors import inner_products
+from dedup.retrieval.vectors import inner_products, top_k
 from dedup.text.tfidf import CorpusStats
 
-COLUMN_BITS = 22  # a term's column is the start of its hash
+COLUMN_BITS = 20  # a term's column is the start of its hash
 COLUMNS = 2**COLUMN_BITS
 BATCH_SIZE = 10_000
 # A term that more questions use is not searched for, which bounds the cost of each search.
 MAX_SEARCHED_FREQUENCY = 1000
+SEARCHED_TERMS = 24  # of a question, those with the highest weights
 MAX_SHARE = 0.2  # of the questions; a commoner term says nothing, and is left out of replies
 PRIOR_POSTS = 100  # so that no term of a tiny forum counts as common
 MIN_FREQUENCY = 1 / 3000  # rarer terms share one idf
@@ -43,13 +45,17 @@ class Terms(NamedTuple):
     weights: np.ndarray  # TF-IDF, at unit length
     title_counts: np.ndarray
 
+    def sparse(self, is_kept: np.ndarray) -> csr_array:
+        starts = np.r_[0, is_kept.sum(axis=1).cumsum()].astype(np.int32)
+        parts = self.weights[is_kept], self.columns[is_kept], starts
+        return csr_array(parts, shape=(len(is_kept), COLUMNS))
+
 
 class Found(NamedTuple):
-    """The topics that one search found for one question."""
+    """What one search found: a line for each question, best first."""
 
+    similarities: np.ndarray  # -inf where there are too few topics
     topics: np.ndarray
-    best: float  # the highest similarity
-    reach: float  # the similarity that another topic needs in order to be found
 
 
 @dataclass(frozen=True)
@@ -67,10 +73,10 @@ class Events:
         order = keys.argsort(kind="stable")[np.count_nonzero(topics == NO_ROW) :]
         return cls(topics[order], first_rows[order], keys[order]), order
 
-    def visible(self, topics: np.ndarray, row: int) -> tuple[np.ndarray, np.ndarray]:
-        """Where each topic's events start, and how many of them the row may see."""
+    def visible(self, topics: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where each topic's events start, and how many of them its row may see."""
         starts = self.keys.searchsorted(topics << 32)
-        return starts, self.keys.searchsorted(topics << 32 | row, "right") - starts
+        return starts, self.keys.searchsorted(topics << 32 | rows, "right") - starts
 
 
 class Threads:
@@ -160,18 +166,26 @@ class ReplySearch:
         self._topics, self._first_rows = replies.topics[kept], replies.first_rows[kept]
         self._postings = (threads.terms if among is None else threads.terms[kept]).T.tocsr()
 
-    def search(self, rows: np.ndarray, count: int) -> Iterator[Found]:
-        columns, weights, _ = weighted_terms(self._corpus.records[rows])
-        is_used = (weights > 0) & self._is_searched[columns]
-        starts = np.r_[0, is_used.sum(axis=1).cumsum()].astype(np.int32)
-        queries = csr_array((weights[is_used], columns[is_used], starts), (len(rows), COLUMNS))
-        products = queries @ self._postings
-        for line, row in enumerate(rows):
-            span = slice(*products.indptr[line : line + 2])
-            replies, similarities = products.indices[span], products.data[span]
-            topics = self._topics[replies]
-            is_open = (self._first_rows[replies] <= row) & self._corpus.may_match(row, topics)
-            yield _nearest(topics[is_open], similarities[is_open], count)
+    def search(self, rows: np.ndarray, count: int) -> Found:
+        """The topics of each row's best replies, among which a topic may be several times."""
+        terms = weighted_terms(self._corpus.records[rows])
+        weights = terms.weights * self._is_searched[terms.columns]
+        least = np.sort(weights)[:, -SEARCHED_TERMS:][:, :1]
+        products = terms.sparse((weights >= least) & (weights > 0)) @ self._postings
+        replies, askers = products.indices, rows.repeat(np.diff(products.indptr))
+        topics = self._topics.take(replies)
+        is_open = (self._first_rows.take(replies) <= askers) & self._corpus.may_match(
+            askers, topics
+        )
+        # Positive floats sort as their bits do. With the topic after them, ties fall one way.
+        keys = (products.data.view(np.int32).astype(np.int64) << 32 | topics) * is_open
+        best = np.zeros((len(rows), count), np.int64)
+        for line, (start, stop) in enumerate(pairwise(products.indptr.tolist())):
+            if kept := min(count, stop - start):
+                best[line, :kept] = np.partition(keys[start:stop], -kept)[-kept:]
+        best = np.sort(best)[:, ::-1]
+        similarities = (best >> 32).astype(np.int32).view(np.float32)
+        return Found(np.where(best > 0, similarities, -np.inf), best & 2**32 - 1)
 
 
 class PointerSearch:
@@ -186,16 +200,14 @@ class PointerSearch:
         )
         self._vectors = (ends[: len(self._topics)] + ends[len(self._topics) :]) / 2
 
-    def search(self, rows: np.ndarray, count: int) -> Iterator[Found]:
-        corpus = self._corpus
+    def search(self, rows: np.ndarray, count: int) -> Found:
+        corpus, askers = self._corpus, rows[:, None]
         products = inner_products(corpus.model.search_vectors(corpus.records[rows]), self._vectors)
-        for row, similarities in zip(rows, products, strict=True):
-            is_open = (self._first_rows <= row) & corpus.may_match(row, self._topics)
-            topics = self._topics[is_open]
-            starts = np.flatnonzero(np.diff(topics, prepend=NO_ROW))
-            yield _nearest(
-                topics[starts], np.maximum.reduceat(similarities[is_open], starts), count
-            )
+        products[(self._first_rows > askers) | ~corpus.may_match(askers, self._topics)] = -np.inf
+        topics, starts = np.unique(self._topics, return_index=True)
+        best = np.maximum.reduceat(products, starts, axis=1)
+        best = np.pad(best, [(0, 0), (0, count)], constant_values=-np.inf)
+        return Found(*top_k(best, np.broadcast_to(np.pad(topics, (0, count)), best.shape), count))
 
 
 def _count_until(times: np.ndarray, dates: Iterable[datetime | None]) -> np.ndarray:
@@ -203,14 +215,6 @@ def _count_until(times: np.ndarray, dates: Iterable[datetime | None]) -> np.ndar
     moments = np.array(list(dates), "datetime64[us]").view(np.int64)
     is_known = (moments != NO_DATE) & (times[-1:].max(initial=NO_DATE) != NO_DATE)
     return np.asarray(times.searchsorted(moments, "right") * is_known)
-
-
-def _nearest(topics: np.ndarray, similarities: np.ndarray, count: int) -> Found:
-    """Of equally similar topics the newest are kept, so that their order does not matter."""
-    reach = np.partition(similarities, -count)[-count] if len(topics) >= count else -np.inf
-    near = np.flatnonzero(similarities >= reach)
-    near = near[np.lexsort((topics[near], similarities[near]))[-count:]]
-    return Found(topics[near], float(similarities.max(initial=-np.inf)), float(reach))
 
 
 def columns_of(terms: np.ndarray) -> np.ndarray:

@@ -3,30 +3,23 @@
 The tower and the reranker compare opening posts. The others go through replies and pointers.
 """
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
 
 import numpy as np
 
 from dedup.io.batches import sliced
-from dedup.models.encoder import unit
 from dedup.retrieval.corpus import Corpus
 from dedup.retrieval.retriever import Retriever
-from dedup.retrieval.threads import (
-    Found,
-    PointerSearch,
-    ReplySearch,
-    Threads,
-    spans,
-    weighted_terms,
-)
+from dedup.retrieval.threads import Found, PointerSearch, ReplySearch, Threads
 from dedup.scoring.matcher import Reranking
-from dedup.scoring.suggestion_features import Embeddings, FeatureMaker, Posts
+from dedup.scoring.suggestion_features import FeatureMaker
 from dedup.scoring.suggestion_weights import Example
 
 SEARCHES = 4
 BY_TOWER, BY_RERANKER, BY_REPLIES, BY_POINTERS = 60, 20, 40, 25  # how many candidates each brings
 BATCH_SIZE = 512
+QUESTIONS_IN_CACHE = 16  # whose pairs' terms fit in a processor's cache
 
 
 class Shortlist(NamedTuple):
@@ -65,23 +58,26 @@ class Suggester:
 
     def shortlists(self, rows: np.ndarray) -> Iterator[Shortlist]:
         """For one batch of rows, which ascend. Call `build_indexes` first."""
-        reranker = self.reranking.retriever if self.reranking else None
-        searches = zip(
+        is_reranked = self._is_reranked[rows]
+        reranking = self.reranking if is_reranked.any() else None
+        searches = (
             self._nearest(self.corpus.tower, rows, BY_TOWER, np.ones(len(rows), bool)),
-            self._nearest(reranker, rows, BY_RERANKER, self._is_reranked[rows]),
+            self._nearest(reranking and reranking.retriever, rows, BY_RERANKER, is_reranked),
             self._by_replies.search(rows, BY_REPLIES),
             self._by_pointers.search(rows, BY_POINTERS),
-            strict=True,
         )
-        found = [
-            (np.unique(np.concatenate([one.topics for one in each])), [one.reach for one in each])
-            for each in searches
-        ]
-        posts = self._posts(rows, np.unique(np.concatenate([topics for topics, _ in found])))
-        maker = FeatureMaker(self.corpus, self.threads, posts)
-        for row, (topics, reach) in zip(rows.tolist(), found, strict=True):
-            features = maker.features(row, topics, self._is_reranked[row])
-            yield Shortlist(row, topics, features, np.array(reach, np.float32))
+        reach = np.column_stack([found.similarities[:, -1] for found in searches])
+        reach[~is_reranked, 1] = np.inf
+        topics, is_candidate = self._union(rows, searches)
+        maker = FeatureMaker(
+            self.corpus, self.threads, reranking, rows, np.unique(topics[is_candidate])
+        )
+        for lines in sliced(np.arange(len(rows)), QUESTIONS_IN_CACHE):
+            counts, theirs = is_candidate[lines].sum(axis=1), topics[lines][is_candidate[lines]]
+            features = maker.features(rows[lines], counts, theirs, is_reranked[lines])
+            for line, stop, count in zip(lines, counts.cumsum(), counts, strict=True):
+                own = slice(stop - count, stop)
+                yield Shortlist(int(rows[line]), theirs[own], features[own], reach[line])
 
     def all_shortlists(self, rows: np.ndarray) -> Iterator[Shortlist]:
         self.build_indexes(rows)
@@ -90,32 +86,28 @@ class Suggester:
 
     def _nearest(
         self, retriever: Retriever | None, rows: np.ndarray, count: int, is_wanted: np.ndarray
-    ) -> Iterator[Found]:
-        """A word-for-word repost gets its first copy, and that copy's nearest topics."""
-        firsts = self.corpus.first_copies(rows)
-        searched = np.unique(firsts[is_wanted])
-        if retriever and len(searched):
-            similarities, older = retriever.search(searched, count)
-        for row, first, wanted in zip(rows, firsts, is_wanted, strict=True):
-            if not wanted:
-                yield Found(rows[:0], -np.inf, np.inf)
-                continue
-            line = searched.searchsorted(first)
-            topics = np.append(older[line, np.isfinite(similarities[line])], first)
-            is_open = (topics < row) & self.corpus.may_match(row, topics)
-            yield Found(topics[is_open], similarities[line, 0], similarities[line, -1])
+    ) -> Found:
+        """A word-for-word repost is in no index, so it gets its first copy's nearest topics."""
+        shape = len(rows), count
+        found = Found(np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int64))
+        if retriever:
+            firsts, lines = np.unique(
+                self.corpus.first_copies(rows[is_wanted]), return_inverse=True
+            )
+            similarities, topics = retriever.search(firsts, count)
+            found.similarities[is_wanted] = similarities[lines]
+            found.topics[is_wanted] = topics[lines]
+        return found
 
-    def _posts(self, rows: np.ndarray, topics: np.ndarray) -> Posts:
-        pointers, _ = spans(*self.threads.pointers.visible(topics, int(rows[-1])))
-        needed = np.unique(np.r_[rows, topics, self.threads.pointed[pointers]])
-        model, records, reranked = self.corpus.model, self.corpus.records[needed], None
-        if self.reranking and self._is_reranked[rows].any():
-            is_known = self.reranking.is_searched[needed]
-            vectors = unit(self.reranking.embeddings[needed]["vector"]) * is_known[:, None]
-            reranked = Embeddings(vectors, self.reranking.reranker.settings.unrelated or 0)
-        # Where a transformer is the model itself, its config says what unrelated texts score.
-        tower = Embeddings(model.vectors(records), getattr(model.config, "unrelated", None) or 0)
-        return Posts(needed, tower, reranked, weighted_terms(records))
+    def _union(self, rows: np.ndarray, searches: Iterable[Found]) -> tuple[np.ndarray, np.ndarray]:
+        """A line of topics for each row, and whether each is the first mention of a candidate."""
+        own = rows[:, None]
+        found = (
+            np.where(np.isfinite(similarities), topics, own) for similarities, topics in searches
+        )
+        topics = np.sort(np.hstack([self.corpus.first_copies(own), *found]))
+        is_first = np.diff(topics, prepend=-1) > 0
+        return topics, is_first & (topics < own) & self.corpus.may_match(own, topics)
 
     def similarities_to(
         self, is_topic: np.ndarray, rows: np.ndarray
@@ -135,5 +127,5 @@ class Suggester:
         searches = [kind(corpus, self.threads, is_topic) for kind in (ReplySearch, PointerSearch)]
         for batch in sliced(rows, BATCH_SIZE):
             firsts = corpus.first_copies(batch)
-            others = ([found.best for found in search.search(batch, 1)] for search in searches)
+            others = (search.search(batch, 1).similarities for search in searches)
             yield batch, np.column_stack([by_tower[firsts], by_reranker[firsts], *others])

@@ -6,168 +6,227 @@ Whether a reply was accepted, and votes, have no date. So they are not read.
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from dedup.models.encoder import unit
 from dedup.retrieval.corpus import Corpus
-from dedup.retrieval.threads import COLUMNS, Terms, Threads, spans
+from dedup.retrieval.threads import COLUMNS, Threads, spans, weighted_terms
+from dedup.scoring.matcher import Reranking
 from dedup.scoring.suggestion_weights import FEATURES
 
-MAX_REPLIES = 30  # of a topic, whose words are read
+MAX_POSTS = 30  # of a topic's replies, and of the questions pointed to it, whose words are read
 OPENING_POST_WEIGHT = 2  # a word in it counts as so many in replies
 # As in BM25, a term's count saturates, and a longer thread needs a higher count.
 SATURATION, SATURATION_PER_POST = 1, 0.1
 RECENT_HALF_LIFE, LASTING_HALF_LIFE = 1000, 4000  # of a pointer, in questions asked since
 MIN_DISTANCE = 1e-4  # between two posts, as a share of the forum
-EPSILON = 1e-6
 
-Features = dict[str, np.ndarray]
-
-
-class Embeddings(NamedTuple):
-    vectors: np.ndarray  # at unit length, or zero for a question that the model has not read
-    unrelated: float  # the cosine of two unrelated texts
+Features = dict[str, np.ndarray]  # by name, with a value for each pair
 
 
-class Posts(NamedTuple):
-    """Some questions, with their candidates and the questions that were pointed to those."""
+class Pairs(NamedTuple):
+    """Some questions' candidates, one question's after another's."""
 
-    rows: np.ndarray  # ascending; the other fields have a line for each
-    tower: Embeddings
-    reranker: Embeddings | None
-    terms: Terms
-
-
-class _Lines(NamedTuple):
-    """Where one question's posts are among the `Posts`."""
-
-    question: int
+    rows: np.ndarray  # of the questions
+    counts: np.ndarray  # of their candidates
+    lines: np.ndarray  # for each pair, its question's place in `rows`
     topics: np.ndarray
-    pointed: np.ndarray  # the questions that were pointed to those topics
-    targets: np.ndarray  # for each of these, the number of its topic; ascending
+    # For each pair, where its topic's replies start in `Threads`, and how many the question sees.
+    first_replies: np.ndarray
+    reply_counts: np.ndarray
+    first_pointers: np.ndarray
+    pointer_counts: np.ndarray
 
 
 class FeatureMaker:
-    def __init__(self, corpus: Corpus, threads: Threads, posts: Posts) -> None:
-        self._corpus, self._threads, self._posts = corpus, threads, posts
+    """Holds what is needed of a batch of questions, their candidates, and those pointed to them."""
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        threads: Threads,
+        reranking: Reranking | None,
+        rows: np.ndarray,
+        topics: np.ndarray,
+    ) -> None:
+        self._corpus, self._threads = corpus, threads
+        self._pointers, targets = spans(*threads.pointers.visible(topics, rows[-1]))
+        self._rows = np.unique(np.r_[rows, topics, threads.pointed[self._pointers]])
+        records = corpus.records[self._rows]
+        self._terms = weighted_terms(records)
+        self._sparse_terms = self._terms.sparse(self._terms.weights > 0)
         # For each term, its number among those of the question at hand, from 1, or else 0.
         self._slots = np.zeros(COLUMNS, np.uint8)
 
-    def features(self, row: int, topics: np.ndarray, is_reranked: bool) -> np.ndarray:
-        """A line for each of the row's candidates, in the order of FEATURES."""
-        values = np.zeros((len(topics), len(FEATURES)), np.float32)
-        if not len(topics):
-            return values
-        pointers, targets = spans(*self._threads.pointers.visible(topics, row))
-        pointed, line_of = self._threads.pointed[pointers], self._posts.rows.searchsorted
-        lines = _Lines(int(line_of(row)), line_of(topics), line_of(pointed), targets)
-        replies = self._threads.replies.visible(topics, row)
+        ends = self._at(threads.pointed[self._pointers]), self._at(topics[targets])
+        # Where a transformer is the model itself, its config says what unrelated texts score.
+        unrelated = getattr(corpus.model.config, "unrelated", None) or 0
+        self._tower = _Embeddings(corpus.model.vectors(records), unrelated, *ends)
+        self._reranker = None
+        if reranking:
+            vectors = unit(reranking.embeddings[self._rows]["vector"])
+            vectors *= reranking.is_searched[self._rows, None]
+            unrelated = reranking.reranker.settings.unrelated or 0
+            self._reranker = _Embeddings(vectors, unrelated, *ends)
 
-        found = _meaning(self._posts.tower, lines)
-        if is_reranked and (reranker := self._posts.reranker):
+    def features(
+        self, rows: np.ndarray, counts: np.ndarray, topics: np.ndarray, is_reranked: np.ndarray
+    ) -> np.ndarray:
+        """A line for each pair, in the order of FEATURES. Each row has `counts` of the topics."""
+        lines, threads = np.arange(len(rows)).repeat(counts), self._threads
+        events = (kind.visible(topics, rows[lines]) for kind in (threads.replies, threads.pointers))
+        pairs = Pairs(rows, counts, lines, topics, *next(events), *next(events))
+        last_pointers = self._pointers.searchsorted(pairs.first_pointers + pairs.pointer_counts - 1)
+        places = self._at(rows), self._at(topics), last_pointers
+
+        found = self._tower.meaning(pairs, *places)
+        if self._reranker:
             # As corrections of the tower's, which are simply zero where there is no embedding.
-            is_read = reranker.vectors[lines.topics].any(axis=1)
-            for name, second in _meaning(reranker, lines).items():
-                found[f"reranked_{name}"] = (second - found[name]) * is_read
-        found |= self._wording(lines, *replies)
-        found |= self._history(row, topics, pointed, targets, *replies)
+            is_known = self._reranker.is_read[places[1]] & is_reranked[lines]
+            for name, second in self._reranker.meaning(pairs, *places).items():
+                found[f"reranked_{name}"] = (second - found[name]) * is_known
+        found |= self._wording(pairs) | self._history(pairs)
+        values = np.zeros((len(topics), len(FEATURES)), np.float32)
         for name, column in found.items():
             values[:, FEATURES.index(name)] = column
         return values
 
-    def _wording(self, lines: _Lines, first_replies: np.ndarray, counts: np.ndarray) -> Features:
-        """How well the question's terms match each topic's opening post, replies and pointers."""
-        columns, weights, title_counts = self._posts.terms
-        size, count = len(lines.topics), np.count_nonzero(weights[lines.question])
-        own, width = columns[lines.question, :count], count + 1
-        by_post, by_title = np.zeros((2, width), np.float32)
-        by_post[1:] = weights[lines.question, :count]
-        title = own[: title_counts[lines.question]]
-        by_title[1 : len(title) + 1] = self._threads.idf[title]
-        by_title /= max(np.sqrt(by_title @ by_title), EPSILON)
+    def _at(self, rows: np.ndarray) -> np.ndarray:
+        return self._rows.searchsorted(rows)
 
-        replies, reply_topics = spans(first_replies, counts.clip(max=MAX_REPLIES))
-        terms = self._threads.terms[replies]
-        self._slots[own] = np.arange(1, width)
-        in_topics = self._slots.take(columns[lines.topics])
-        in_pointed = self._slots.take(columns[lines.pointed])
-        in_replies = self._slots.take(terms.indices)
-        self._slots[own] = 0
-        hits = np.flatnonzero(in_replies != 0)
-        hit_replies = np.arange(len(replies)).repeat(np.diff(hits.searchsorted(terms.indptr)))
-        in_replies, hit_weights = in_replies[hits], terms.data[hits]
+    def _wording(self, pairs: Pairs) -> Features:
+        """How well each question's terms match its topics' opening posts, replies and pointers."""
+        threads, lines, size = self._threads, pairs.lines, len(pairs.topics)
+        columns, by_post, title_counts = (part[self._at(pairs.rows)] for part in self._terms)
+        width = columns.shape[1]
+        by_title = unit(threads.idf[columns] * (np.arange(width) < title_counts[:, None]))
+        own = [terms[weights > 0] for terms, weights in zip(columns, by_post, strict=True)]
+
+        reply_counts = pairs.reply_counts.clip(max=MAX_POSTS)
+        replies, reply_pairs = spans(pairs.first_replies, reply_counts)
+        pointer_counts = pairs.pointer_counts.clip(max=MAX_POSTS)
+        pointers, pointer_pairs = spans(pairs.first_pointers, pointer_counts)
+        pointed = self._at(threads.pointed[pointers])
+        in_topics = self._shared(own, self._sparse_terms[self._at(pairs.topics)], lines)
+        in_replies = self._shared(own, threads.terms[replies], lines[reply_pairs])
+        in_pointed = self._shared(own, self._sparse_terms[pointed], lines[pointer_pairs])
 
         # In how many of each thread's posts each of the question's terms is.
-        cells = reply_topics[hit_replies] * width + in_replies
-        cells = np.append(cells, lines.targets[:, None] * width + in_pointed)
-        frequencies = np.bincount(cells, minlength=size * width).reshape(size, width)
-        frequencies[np.arange(size)[:, None], in_topics] += OPENING_POST_WEIGHT
-        posts = np.bincount(np.append(reply_topics, lines.targets), minlength=size)
-        saturated = frequencies / (frequencies + SATURATION + SATURATION_PER_POST * posts[:, None])
+        cells = np.r_[
+            (in_topics.posts * width + in_topics.slots).repeat(OPENING_POST_WEIGHT),
+            reply_pairs[in_replies.posts] * width + in_replies.slots,
+            pointer_pairs[in_pointed.posts] * width + in_pointed.slots,
+        ]
+        frequencies = np.bincount(cells, minlength=size * width).astype(np.float32)
+        frequencies = frequencies.reshape(size, width)
+        half_full = SATURATION + SATURATION_PER_POST * (reply_counts + pointer_counts)
+        frequencies /= frequencies + half_full[:, None].astype(np.float32)
 
-        found = {"wording": np.sqrt(np.vecdot(by_post.take(in_topics), weights[lines.topics]))}
+        found = {"wording": np.sqrt(in_topics.cosines(by_post, lines))}
         for name, query in (("wording", by_post), ("title_wording", by_title)):
-            cosines = np.bincount(hit_replies, hit_weights * query.take(in_replies), len(replies))
-            found[f"reply_{name}"] = np.sqrt(np.bincount(reply_topics, cosines**2, size))
-            found[f"thread_{name}"] = np.sqrt(saturated @ query**2)
+            cosines = in_replies.cosines(query, lines[reply_pairs])
+            found[f"reply_{name}"] = np.sqrt(np.bincount(reply_pairs, cosines**2, size))
+            found[f"thread_{name}"] = np.sqrt(np.vecdot(frequencies, (query**2)[lines]))
         return found
 
-    def _history(
-        self,
-        row: int,
-        topics: np.ndarray,
-        pointed: np.ndarray,
-        targets: np.ndarray,
-        first_replies: np.ndarray,
-        counts: np.ndarray,
-    ) -> Features:
+    def _shared(self, own: list[np.ndarray], posts: csr_array, lines: np.ndarray) -> "_Shared":
+        """Find in each post the `own` terms of the question on its line. The lines ascend."""
+        bounds = posts.indptr[lines.searchsorted(np.arange(len(own) + 1))].tolist()
+        slots, numbers = np.empty(posts.nnz, np.uint8), np.arange(1, 256, dtype=np.uint8)
+        for terms, start, stop in zip(own, bounds, bounds[1:], strict=False):
+            self._slots[terms] = numbers[: len(terms)]
+            slots[start:stop] = self._slots.take(posts.indices[start:stop])
+            self._slots[terms] = 0
+        hits = np.flatnonzero(slots != 0)
+        hit_posts = np.arange(len(lines)).repeat(np.diff(hits.searchsorted(posts.indptr)))
+        return _Shared(hit_posts, slots[hits] - 1, posts.data[hits])
+
+    def _history(self, pairs: Pairs) -> Features:
         """Time is counted in questions, so that it suits any forum's pace and needs no dates."""
         threads, places, authors = (
             self._threads,
             self._corpus.places,
             self._corpus.questions.authors,
         )
-        ends, has_replies = first_replies + counts, counts > 0
-        answers = threads.answers_before[ends] - threads.answers_before[first_replies]
+        rows, topics = pairs.rows[pairs.lines], pairs.topics
+        ends, has_replies = pairs.first_replies + pairs.reply_counts, pairs.reply_counts > 0
+        answers = threads.answers_before[ends] - threads.answers_before[pairs.first_replies]
         replied = np.zeros(len(topics), np.int64)
         replied[has_replies] = threads.last_places[ends[has_replies] - 1] - 1
+        pointers, pointer_pairs = spans(pairs.first_pointers, pairs.pointer_counts)
+        ages = places[rows[pointer_pairs]] - places[threads.pointed[pointers]]
 
         def distance(older: np.ndarray) -> np.ndarray:
-            return np.asarray(np.log((places[row] - older) / places[row] + MIN_DISTANCE))
+            return np.asarray(np.log((places[rows] - older) / places[rows] + MIN_DISTANCE))
 
-        def pointers(half_life: int) -> np.ndarray:
-            decayed = np.exp2((places[pointed] - places[row]) / half_life)
-            return np.asarray(np.log1p(np.bincount(targets, decayed, len(topics))))
+        def decayed_pointers(half_life: int) -> np.ndarray:
+            counts = np.bincount(pointer_pairs, np.exp2(-ages / half_life), len(topics))
+            return np.asarray(np.log1p(counts))
 
         return {
             "replies": np.log1p(answers),
-            "recent_pointers": pointers(RECENT_HALF_LIFE),
-            "lasting_pointers": pointers(LASTING_HALF_LIFE),
+            "recent_pointers": decayed_pointers(RECENT_HALF_LIFE),
+            "lasting_pointers": decayed_pointers(LASTING_HALF_LIFE),
             "posts_apart": distance(places[topics]),
             "posts_since_reply": distance(np.maximum(replied, places[topics])),
-            "same_author": (authors[topics] == authors[row]) & (authors[row] != 0),
+            "same_author": (authors[topics] == authors[rows]) & (authors[rows] != 0),
             "bias": np.ones(len(topics)),
         }
 
 
-def _meaning(embeddings: Embeddings, lines: _Lines) -> Features:
-    """Cosines, rescaled so that unrelated texts have 0 under any model."""
-    vectors, unrelated = embeddings
-    question, topics = vectors[lines.question], vectors[lines.topics]
-    meaning = topics @ question - unrelated
-    mean = topics.sum(axis=0) / max(np.vecdot(topics, topics).sum(), 1)
+class _Shared(NamedTuple):
+    """Each term that a post shares with its question."""
 
-    # The cosine with the sum of a topic and all the questions that were pointed to it.
-    with_pointed = meaning / (1 - unrelated)
-    if len(lines.pointed):
-        pointed = vectors[lines.pointed]
-        targets = np.unique(lines.targets)
-        is_member = (lines.targets == targets[:, None]).astype(np.float32)
-        sums = topics[targets] + is_member @ pointed
-        counts = 1 + is_member @ np.vecdot(pointed, pointed)
-        squares = (np.vecdot(sums, sums) - unrelated * counts**2).clip(min=1 - unrelated)
-        products = sums @ question - unrelated * counts
-        with_pointed[targets] = products / np.sqrt(squares * (1 - unrelated))
-    return {
-        "meaning": meaning / (1 - unrelated),
-        "pointed_meaning": with_pointed,
-        "centrality": (topics @ mean - unrelated) / (1 - unrelated),
-    }
+    posts: np.ndarray
+    slots: np.ndarray  # its place among the question's terms
+    weights: np.ndarray  # its weight in the post
+
+    def cosines(self, queries: np.ndarray, lines: np.ndarray) -> np.ndarray:
+        """Each post's cosine with the query on its line, which has a weight for each slot."""
+        products = self.weights * queries.take(lines[self.posts] * queries.shape[1] + self.slots)
+        return np.bincount(self.posts, products, len(lines))
+
+
+class _Embeddings:
+    """One model's cosines, rescaled so that unrelated texts have 0 under any model."""
+
+    def __init__(
+        self, vectors: np.ndarray, unrelated: float, pointed: np.ndarray, topics: np.ndarray
+    ) -> None:
+        """The vectors are at unit length, or zero for a question that the model has not read.
+
+        `pointed` and `topics` are the two ends of each pointer, sorted by topic and then by time.
+        """
+        self._vectors, self._unrelated, self.is_read = vectors, unrelated, vectors.any(axis=1)
+
+        def totals(values: np.ndarray) -> np.ndarray:
+            """For each pointer, the sum over its topic and the questions pointed to it so far."""
+            sums, firsts = values[pointed].cumsum(axis=0, dtype=float), topics.searchsorted(topics)
+            sums += values[topics] - (sums[firsts] - values[pointed[firsts]])
+            return sums.astype(np.float32)
+
+        self._sums, self._counts = totals(vectors), totals(self.is_read)
+        squares = np.vecdot(self._sums, self._sums) - unrelated * self._counts**2
+        self._norms = np.sqrt((squares / (1 - unrelated)).clip(min=1))
+
+    def meaning(
+        self, pairs: Pairs, questions: np.ndarray, topics: np.ndarray, last_pointers: np.ndarray
+    ) -> Features:
+        cosines, unrelated = np.empty((len(topics), 2), np.float32), self._unrelated
+        for question, stop, count in zip(
+            questions, pairs.counts.cumsum(), pairs.counts, strict=True
+        ):
+            theirs = topics[stop - count : stop]
+            vectors, is_read = self._vectors[theirs], self.is_read[theirs].astype(np.float32)
+            mean = is_read @ vectors / max(np.count_nonzero(is_read), 1)
+            cosines[stop - count : stop, 0] = vectors @ self._vectors[question]
+            cosines[stop - count : stop, 1] = vectors @ mean
+        meaning, centrality = ((cosines - unrelated) / (1 - unrelated)).T
+
+        is_pointed, pointed_meaning = pairs.pointer_counts > 0, meaning.copy()
+        last, askers = last_pointers[is_pointed], questions[pairs.lines[is_pointed]]
+        products = (
+            np.vecdot(self._sums[last], self._vectors[askers]) - unrelated * self._counts[last]
+        )
+        pointed_meaning[is_pointed] = products / (1 - unrelated) / self._norms[last]
+        return {"meaning": meaning, "pointed_meaning": pointed_meaning, "centrality": centrality}

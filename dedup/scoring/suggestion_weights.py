@@ -24,7 +24,9 @@ FEATURES = (
     *("same_author", "bias"),
 )
 WEIGHT_DECIMALS = 4
+MAX_LOGIT = 100  # whose exponential is far from overflowing
 L2 = 15  # on each weight's distance from its prior, in standard deviations of its feature
+TOLERANCE = 1e-6  # of the loss, relative; finer changes no ranking
 FIRST_REFIT, REFIT_GROWTH = 60, 1.3  # labelled questions
 HELD_OUT_SHARE = 1 / 3  # the newest of them
 
@@ -53,8 +55,8 @@ def shipped_weights() -> Weights:
 
 def scores(weights: Weights, features: np.ndarray) -> np.ndarray:
     """The probability of each of one question's candidates. They add up to less than 1."""
-    logits = features @ _vector(weights)
-    return np.asarray(np.exp(logits - np.logaddexp.reduce(logits, initial=0)))
+    odds = np.exp((features @ _vector(weights)).clip(max=MAX_LOGIT))
+    return np.asarray(odds / (1 + odds.sum()))
 
 
 def refit_sizes(labels: int) -> Iterator[int]:
@@ -102,14 +104,16 @@ def fit(examples: Sequence[Example], prior: Weights) -> Weights:
     inputs, prior_logits = (features - mean) * scale, features @ start
 
     def loss_and_gradient(step: np.ndarray) -> tuple[float, np.ndarray]:
-        odds = np.exp((prior_logits + inputs @ step).clip(-50, 50))
+        odds = np.exp((prior_logits + inputs @ step).clip(-MAX_LOGIT, MAX_LOGIT))
         total = 1 + np.add.reduceat(odds, starts)
         right = np.where(has_target, np.add.reduceat(odds * is_target, starts), 1)
         errors = odds / total.repeat(counts) - odds * is_target / right.repeat(counts)
         penalty = L2 * step * ~is_bias
         return float(np.log(total / right).sum() + penalty @ step / 2), errors @ inputs + penalty
 
-    solved = minimize(loss_and_gradient, np.zeros(len(start)), method="L-BFGS-B", jac=True)
+    solved = minimize(
+        loss_and_gradient, np.zeros(len(start)), method="L-BFGS-B", jac=True, tol=TOLERANCE
+    )
     change = solved.x * scale
     fitted = start + change - is_bias * (change @ mean)
     return dict(zip(FEATURES, fitted.round(WEIGHT_DECIMALS).tolist(), strict=True))
