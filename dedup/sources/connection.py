@@ -1,8 +1,10 @@
 """A connection to the forum's database on which nothing can be written."""
 
+from collections import namedtuple
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from copy import copy
+from itertools import chain
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -178,10 +180,12 @@ class ForumDatabase:
     def rows(self, query: AnySelect) -> list[AnyRow]:
         return list(self.connection.execute(query))
 
-    def each(self, query: AnySelect) -> Iterator[AnyRow]:
+    def each(self, query: AnySelect) -> Iterator[Any]:
         """The query's rows, without holding them all. It is sent when the first is asked for."""
         with self.stream(query) as result:
-            yield from result
+            # SQLAlchemy's own rows take several times as long to turn into dictionaries.
+            record: Any = namedtuple("Record", result.keys())  # type: ignore[misc]
+            yield from map(record._make, chain.from_iterable(result.partitions(ROWS_AT_ONCE)))
 
     def stream(self, query: AnySelect | str) -> sa.CursorResult[*tuple[Any, ...]]:
         options: dict[str, Any] = {"stream_results": True, "max_row_buffer": ROWS_AT_ONCE}

@@ -80,6 +80,7 @@ def test_only_public_questions_are_read(install, engine):
     dedup("run")
     assert stored_ids(site) == {1, 7, 15}
     assert "SECRET" not in str(site.dump())
+    assert sorted(site.sql("SELECT id FROM dedup_replies")) == [("501",), ("502",)]
     (row,) = site.export()
     assert row["question_url"] == f"https://forum.example.org{path}"
     assert row["question_created_at"] == "2025-03-02 14:26:00"
@@ -90,6 +91,7 @@ def test_only_public_questions_are_read(install, engine):
 
     site.sql(hide_the_first)
     assert facts("run")["removed"] == 1
+    assert site.sql("SELECT id FROM dedup_replies") == [("502",)]
     assert engines.BODIES[1] not in str(site.dump()) + str(site.export("--all"))
 
 

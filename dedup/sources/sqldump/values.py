@@ -94,10 +94,15 @@ def _mysql_escape(found: re.Match[bytes]) -> bytes:
     return MYSQL_ESCAPES.get(found[1], found[1]) if found[1] else found[0][:1]
 
 
+def _boolean(value: bytes) -> bool | str:
+    truth = BOOLEANS.get(value.lower())
+    return decode(value) if truth is None else truth
+
+
 def converter(column: Column, codec: str | None, dialect: Dialect) -> Callable[[bytes], object]:
     """Turns a decoded cell into a value. Whole numbers stay text, which keeps every digit."""
     if column.affinity == "BOOLEAN":
-        return lambda value: BOOLEANS.get(value.lower(), decode(value))
+        return _boolean
     if column.affinity == "NUMERIC":
         return lambda value: re.sub(r"\.0*$", "", decode(value))
     if column.affinity == "BLOB":
