@@ -97,7 +97,7 @@ def _open_member(file: InputFile, number: int) -> Iterator[BinaryIO]:
 
 def _sql_members(archive: tarfile.TarFile, path: Path) -> Iterator[tuple[str, Any]]:
     """Yield the name and the content of each .sql file, which may be compressed."""
-    found = []
+    found: list[str] = []
     while member := archive.next():
         name, parts = plain_name(Path(member.name)), Path(member.name).parts
         if name.name == TABLE_OF_CONTENTS:

@@ -108,7 +108,7 @@ class ScratchDatabase(ForumDatabase):
             return  # the preset will name the column that is missing
         insert = f"INSERT INTO {quote(table.name)} VALUES ({', '.join('?' * len(columns))})"
         driver.executemany(insert, reader.rows(table, columns, only))
-        for key in (columns[:1], spec.index.split()):
+        for key in (columns[:1], spec.lookup.split()):
             if key and set(key) <= set(columns):
                 index = f"{quote(f'{table.name} by {key}')} ON {quote(table.name)}"
                 driver.execute(f"CREATE INDEX {index} ({', '.join(map(quote, key))})")

@@ -50,7 +50,7 @@ class TableSpec(NamedTuple):
     optional: str = ""  # columns that some versions lack, or that only replies need
     rows: Sequence[Among | NamedBy] = ()  # which rows are needed
     question_rows: Sequence[Among | NamedBy] = ()  # which of those, if no replies are read
-    index: str = ""  # any further columns by which rows are looked up
+    lookup: str = ""  # any further columns by which rows are looked up
 
     @property
     def columns(self) -> list[str]:

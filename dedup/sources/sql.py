@@ -167,6 +167,8 @@ class TableSource(Source):
         return to_replies(lambda: _placed("Reply", read(named)), self.config, row_filter)
 
     def _selected_replies(self, query: str) -> Rows:
+        if self.config.public_replies:
+            raise InputError(f"{PUBLIC_REPLIES} does not apply to a SELECT. Move it to its WHERE.")
         with self._select(query, "source.replies", self.config.reply_columns) as (places, rows):
             yield from (_by_field(values, places) for values in rows)
 

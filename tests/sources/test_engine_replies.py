@@ -23,7 +23,7 @@ SITE = f"https://{engines.HOST}"
 LINKS = {
     "discourse": (
         f"{SITE}/t/a-slug/15 /t/15/2 /t/other-words/15/2?u=ann {SITE}/p/502",
-        "https://other.example/t/a-slug/15 /c/repair/15 /p/99999999999",
+        "https://other.example/t/a-slug/15 /c/repair/15 /p/99999999999 /p/7 /p/8 /p/9",
     ),
     "phpbb": (
         f"{SITE}/board/viewtopic.php?f=2&amp;t=15 ./viewtopic.php?p=502#p502 viewtopic.php?p=1015",
@@ -112,6 +112,11 @@ def test_a_user_who_may_not_read_the_replies_is_told_the_grant(new_database, kin
         assert "xyzzy" not in str(caught.value)
         site.sql(str(caught.value).partition("run: ")[2])
         assert len(list(source.replies())) == 2
+    assert not caught.value.are_absent
+    site.sql("DROP TABLE answer")
+    with pytest.raises(RepliesWithheldError, match="no table 'answer'") as caught:
+        source_of(site).replies()
+    assert caught.value.are_absent
 
 
 def test_a_comment_on_an_answer_is_a_reply_to_its_question(new_database):

@@ -55,11 +55,13 @@ def look_up(
 ) -> dict[str, str]:
     """The topic in the row that has each of these keys. Of several such rows, the oldest counts."""
     query = sa.select(key, topic.label("topic")).where(*conditions).order_by(topic.desc())
-    return {
-        as_text(value): as_text(found)
-        for batch in batched(values, KEYS_AT_ONCE)
-        for value, found in forum.rows(query.where(key.in_(batch)))
-    }
+    found: dict[str, str] = {}
+    for batch in batched(values, KEYS_AT_ONCE):
+        # Anyone can write a link, and its number may be too large for the column's own type.
+        kind = sa.BigInteger() if isinstance(batch[0], int) else sa.String()
+        rows = forum.rows(query.where(sa.type_coerce(key, kind).in_(batch)))
+        found |= {as_text(value): as_text(topic_id) for value, topic_id in rows}
+    return found
 
 
 def public_lineages(

@@ -26,7 +26,7 @@ TABLES = {
         "id created_at user_id",
         rows=[NamedBy("topic_id", "topics", "id"), Among("post_type", [str(REGULAR_POST)])],
         question_rows=[Among("post_number", ["1"])],
-        index="topic_id post_number",
+        lookup="topic_id post_number",
     ),
     "categories": TableSpec("id name read_restricted", "parent_category_id topic_id"),
     "shared_drafts": TableSpec("topic_id"),

@@ -27,7 +27,7 @@ AMPERSAND = re.compile(r"&(?!#\d+;)")  # MyBB keeps numeric references, and show
 
 TABLES = {
     "threads": TableSpec("tid fid subject dateline firstpost visible closed", "uid"),
-    "posts": TableSpec("pid message visible", "tid dateline uid", index="tid dateline"),
+    "posts": TableSpec("pid message visible", "tid dateline uid", lookup="tid dateline"),
     "forums": TableSpec("fid pid name active password", "allowhtml"),
     "forumpermissions": TableSpec("fid gid canview canviewthreads canonlyviewownthreads"),
     "usergroups": TableSpec("gid canview canviewthreads"),
