@@ -36,7 +36,7 @@ def as_date(since: datetime | str | None) -> datetime | None:
 
 
 def checked_config(**sections: dict[str, Any]) -> Config:
-    """Settings from parameters alone, with errors in the parameters' names."""
+    """Build the settings from parameters alone, and name the parameter that is wrong."""
     try:
         return Config.model_validate(sections)
     except ValidationError as error:
@@ -64,7 +64,7 @@ def as_sheet(verdicts: pd.DataFrame | Iterable[Sequence[object]]) -> Sheet:
 
 
 def table(rows: Iterable[Sequence[object]], types: Mapping[str, str]) -> pd.DataFrame:
-    """With the same column types, whether or not it has rows."""
+    """Build a DataFrame whose columns have these types, even if it has no rows."""
     return pd.DataFrame(list(rows), columns=list(types)).astype(types)
 
 

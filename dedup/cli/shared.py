@@ -73,7 +73,7 @@ since_option = click.option(
 
 
 def for_terminal(text: str) -> str:
-    """All output passes through this, since posts, files and servers have a say in it."""
+    """Remove control characters, since posts, files and servers supply parts of the output."""
     return UNPRINTABLE.sub(lambda found: " " if found[0].isspace() else "", text)
 
 
@@ -83,7 +83,7 @@ def _message(text: str) -> str:
 
 class Commands(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """As a process of its own, whose garbage collector need not walk torch's objects."""
+        """Run as a process of its own, and spare the garbage collector walking torch's objects."""
         gc.set_threshold(GC_THRESHOLD)
         atexit.register(gc.freeze)
         return super().__call__(*args, **kwargs)
@@ -119,7 +119,7 @@ class Invocation:
             raise InputError("The CSV takes standard output. Leave out --json, or name a file.")
 
     def next_command(self, words: str, store_url: str | None = None) -> str:
-        """A command line that reaches the same store."""
+        """Return a command line with the flags that it needs to reach the same store."""
         from dedup.config import load_config
         from dedup.io.database import Database
 

@@ -75,7 +75,7 @@ def _compose(sheets: dict[str, int], place: str, entries: list[str]) -> tuple[st
 
 
 def send_notice(url: str, title: str, body: str) -> None:
-    """Raises DedupError, without the URL: it usually holds a password."""
+    """Send the notice, or raise a DedupError that leaves out the URL and so its password."""
     try:
         import apprise
     except ImportError:

@@ -32,7 +32,7 @@ INCREMENTAL_SHARE = 0.05  # of the forum; after more changes, reading it all is 
 
 
 def load_index(store: Store, cache: Cache, *, save: bool) -> QuestionIndex:
-    """The questions that have words: the cached index with the changes since, if those are few.
+    """Load the index of questions that have words, from the cache if few have changed since.
 
     A run saves its index before it publishes a change, so only an unpublished question can differ.
     """

@@ -70,7 +70,7 @@ class ForumDatabase:
         self.warnings: list[str] = []
 
     def for_engine(self, prefix: str, specs: Mapping[str, TableSpec]) -> "ForumDatabase":
-        """The same database, in which an engine's tables go by their names without the prefix."""
+        """Return this database with an engine's tables named without their prefix."""
         forum = copy(self)
         forum._prefix, forum._specs, forum.warnings = prefix, specs, []
         return forum
@@ -134,7 +134,7 @@ class ForumDatabase:
         return self.rows(query.distinct())
 
     def settings(self, name: str, column: str, /, **equal: object) -> list[str] | None:
-        """One column of the optional rows, as text."""
+        """Return one column of the matching rows as text, or None if the table cannot be read."""
         rows = self.optional_rows(name, column, **equal)
         return None if rows is None else [as_text(value) for (value,) in rows]
 
@@ -222,7 +222,7 @@ def _has_code(error: sa.exc.DBAPIError, codes: Set[object]) -> bool:
 
 
 def _allow_any_bytes(connection: sa.Connection) -> None:
-    """A SQL_ASCII database stores whatever it is given, yet refuses to send it as UTF-8."""
+    """Read a SQL_ASCII database's text as bytes, since it refuses to send faulty UTF-8."""
     from psycopg.adapt import Loader
 
     driver: Any = connection.connection.driver_connection

@@ -17,7 +17,7 @@ RUNS_SEARCHED = 2000  # which is twelve weeks of an hourly job
 
 @dataclass(frozen=True)
 class Metadata:
-    """The fields' names are keys in the store."""
+    """What a store remembers between runs. Each field's name is its key in the store."""
 
     forum: str | None = None  # the source's identity
     model: str | None = None  # its name or folder
@@ -66,7 +66,7 @@ def hold_warnings(db: sa.Connection, warnings: Sequence[str]) -> None:
 
 
 def start_run(db: sa.Connection, started_at: datetime) -> int:
-    """Call with the lock held: any other run that seems to be going has then died."""
+    """Log a new run. The caller holds the lock, so any run that seems unfinished has died."""
     db.execute(runs.update().where(runs.c.status == "unfinished").values(status="interrupted"))
     run_id: int = (db.scalar(sa.select(sa.func.max(runs.c.id))) or 0) + 1
     db.execute(runs.insert().values(id=run_id, started_at=started_at, status="unfinished"))
@@ -91,7 +91,7 @@ def changes_seen(db: sa.Connection, before: int) -> Iterator[tuple[datetime, boo
 
 
 def latest_runs(db: sa.Connection, limit: int) -> list[dict[str, Any]]:
-    """The last runs, newest first, each with its summary's fields if it finished."""
+    """Return the last runs, newest first, each with its summary's fields if it finished."""
     return [
         {
             "id": run.id,

@@ -50,7 +50,7 @@ def digests(db: sa.Connection, ids: Iterable[str]) -> dict[str, Digests]:
 
 
 def add_first(db: sa.Connection, rows: Sequence[CleanedRow]) -> None:
-    """Add to a store that was empty, and so has no matches that they could displace."""
+    """Add questions to a store that was empty, where they can change no earlier match."""
     rest = now(), State.STALE.value, None
     bulk.insert(db, questions, ((*row, *rest) for row in rows))
 
@@ -78,7 +78,7 @@ def save(db: sa.Connection, rows: Sequence[CleanedRow]) -> None:
 
 
 def mark_removed(db: sa.Connection, ids: Collection[str]) -> None:
-    """Their text goes at once, since the run may be killed before it deletes the rows."""
+    """Mark questions as removed, and erase their text now in case the run is killed."""
     query = sa.select(*questions.c[*Entry._fields, "state"])
     _note_departures(db, list(bulk.select(db, query, questions.c.id, ids)))
     blanked = questions.update().values(
@@ -132,7 +132,7 @@ def _among(states: Sequence[State]) -> sa.ColumnElement[bool]:
 
 
 def count(db: sa.Connection, *states: State) -> int:
-    """The questions in these states, or all that are not removed."""
+    """Count the questions in these states, or by default all that are not removed."""
     return bulk.count(db, questions, _among(states))
 
 
@@ -141,7 +141,7 @@ def ids(db: sa.Connection, *states: State) -> Iterator[str]:
 
 
 def ids_asked_since(db: sa.Connection, start: datetime) -> Iterator[str]:
-    """A question without a date counts as asked when it was first read."""
+    """Return the ids asked since then. Without a date, the time of first reading counts."""
     asked = sa.func.coalesce(questions.c.created_at, questions.c.first_seen_at)
     return (row[0] for row in bulk.stream(db, sa.select(questions.c.id).where(asked >= start)))
 
@@ -158,7 +158,7 @@ def known(db: sa.Connection, ids: Iterable[str]) -> set[str]:
 
 
 def entries(db: sa.Connection, *states: State) -> Iterator[Entry]:
-    """Those that have words, and so can be matched."""
+    """Return the questions that have words, and so can be matched."""
     query = sa.select(*questions.c[Entry._fields]).where(questions.c.text_digest != "")
     return map(Entry._make, bulk.stream(db, query.where(_among(states))))
 

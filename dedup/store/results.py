@@ -48,14 +48,14 @@ def publish_pairs(db: sa.Connection) -> None:
 
 
 def pairs_from(db: sa.Connection, ids: Iterable[str]) -> Iterator[Pair]:
-    """These questions' pairs with older ones."""
+    """Return these questions' pairs with older ones."""
     return map(Pair._make, bulk.select(db, pairs.select(), pairs.c.question_id, ids))
 
 
 def flagged(
     db: sa.Connection, threshold: float, ids: Collection[str] | None = None
 ) -> Iterator[Pair]:
-    """The pairs that reach the threshold: all, or those with an end among these questions."""
+    """Return the pairs that reach the threshold: all, or those that involve these questions."""
     query = pairs.select().where(pairs.c.score >= threshold)
     if ids is None:
         return map(Pair._make, bulk.stream(db, query))
@@ -88,7 +88,7 @@ def precedence(db: sa.Connection, ids: Iterable[str]) -> dict[str, int]:
 
 
 def last_cluster_id(db: sa.Connection) -> int:
-    """The highest that was ever used, so that no id is used twice."""
+    """Return the highest cluster id that was ever used, so that none is used twice."""
     return metadata.load(db).last_cluster_id
 
 
@@ -97,7 +97,7 @@ def count_clusters(db: sa.Connection) -> int:
 
 
 def load_clusters(db: sa.Connection, ids: Iterable[str] | None = None) -> dict[int, Cluster]:
-    """All the clusters, or those that hold any of these questions."""
+    """Return all the clusters, or those that hold any of these questions."""
     if ids is None:
         heads, rows = bulk.stream(db, clusters.select()), bulk.stream(db, members.select())
     else:
