@@ -27,7 +27,8 @@ REVIEW_FIELDS = ("author", "closed")  # they change no match, so a doubt about o
 THOUSANDS_MARK = re.compile(r"[.,'\u2019\s](?=\d{3}\b)")
 NEGATIVE = re.compile(r"[\u2212\u2013](.+)|\((.+)\)|(.+)-")
 NO = (  # a pattern, in any case
-    rf"{NO_VALUE}|0+(?:[.,]0*)?|f|false|falsch|faux|falso|onwaar|no?|nein|non|nee|nej|n\u00e3o|off"
+    rf"{NO_VALUE}|0+(?:[.,]0*)?(?:e\+0+)?"
+    r"|f|false|falsch|faux|falso|onwaar|no?|nein|non|nee|nej|n\u00e3o|off"
     r"|\[\]|\{\}|\x00|0000-00-00.*"
 )
 FALSE = re.compile(

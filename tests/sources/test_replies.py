@@ -34,7 +34,7 @@ def replies_of(replies, url="questions.csv", **settings):
         "id,question_id,body,created_at,author,accepted\n"
         "7,1,Oil it.,2024-03-04 10:00,ann,1\n8,1,Thanks,,guest,0\n",
         "Replies\n\nID;Question ID;Body;Created At;Author;Accepted\n"
-        "7;1.0;Oil it.;04.03.2024 10:00;ann;TRUE\n\n8;1;Thanks;;;FALSE\n",
+        "7;1.0;Oil it.;04.03.2024 10:00;ann;TRUE\n\n8;1;Thanks;;;0,0E+00\n",
         "\n".join(json.dumps(dict(zip(FIELDS, row, strict=True))) for row in ROWS),
     ],
 )
