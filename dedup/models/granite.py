@@ -72,7 +72,7 @@ class Granite:
     def _embed(self, tokens: list[int]) -> np.ndarray:
         inputs = {"tokens": self._weights[EMBEDDINGS][None, tokens].float().numpy()}
         vector: np.ndarray = self._sessions[self.is_int8].run(None, inputs)[0][0, 0]
-        return vector / np.sqrt(np.square(vector).sum())
+        return np.asarray(vector / np.sqrt(np.square(vector).sum()))
 
     def _start_session(self) -> Any:
         options = _onnxruntime().SessionOptions()
@@ -147,7 +147,7 @@ class _Graph:
         rounded = [np.rint(m / s).astype(np.int8) for m, s in zip(matrices, scales, strict=True)]
         if scale_by_token:
             largest = self._op("ReduceMax", self._op("Abs", inputs), [-1])
-            step, zero = self._op("Div", largest, np.float32(127)), np.uint8(128)
+            step, zero = self._op("Div", largest, np.float32(127)), self._constant(np.uint8(128))
             steps = self._op("QuantizeLinear", self._op("Div", inputs, step), np.float32(1), zero)
         else:
             steps, step, zero = self._quantized(inputs)
