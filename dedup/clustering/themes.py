@@ -20,12 +20,16 @@ Trend = Literal["growing", "steady", "fading"]
 
 MIN_LINKAGE = 0.55
 LINK_WEIGHT = 0.45  # of the links between two groups, beside the similarity of their texts
+# A pointer is the strongest link, and no sum of links counts for more. It falls just short of
+# MIN_LINKAGE by itself, or all who were sent to the forum's rules would make one theme.
+POINTER = 1.15
 # The weights of verdicts. No sum of other links comes near the first, nor of those near the second.
 CONFIRMED, REJECTED = 1e6, -1e15
 LINKS_PER_BATCH, SAMPLE_SIZE = 20_000, 1000
 
 MIN_RECENT = 3  # questions, for a theme to count as growing
 SIGNIFICANCE = 0.05
+MIN_POINTERS = 5  # to a topic, for its title to be the label
 LABEL_LENGTHS = range(20, 91)  # characters
 
 MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
@@ -44,7 +48,7 @@ ASKING = re.compile(
 def group_questions(vectors: np.ndarray, links: sparse.csr_array) -> list[list[int]]:
     """Return the groups of two or more rows, by average linkage. `vectors` is overwritten.
 
-    `vectors` have unit length. `links` is symmetric, and says from 0 to 1 how strongly two
+    `vectors` have unit length. `links` is symmetric, and says how strongly two
     questions are tied by a pointer, a suggestion or their duplicate score.
 
     The linkage of two groups is the mean cosine over all pairs between them, plus the weight of
@@ -61,7 +65,7 @@ def group_questions(vectors: np.ndarray, links: sparse.csr_array) -> list[list[i
 
     def offer(these: np.ndarray, those: np.ndarray, weights: np.ndarray) -> None:
         cosines = np.vecdot(means[these].astype(np.float32), means[those].astype(np.float32))
-        tied = np.minimum(weights / np.minimum(sizes[these], sizes[those]), 1)
+        tied = np.minimum(weights / np.minimum(sizes[these], sizes[those]), POINTER)
         linkages = (cosines - chance) / (1 - chance) + LINK_WEIGHT * tied
         linkages[weights > CONFIRMED / 2] = np.inf
         rows = np.c_[np.broadcast_to(these, those.shape), those, sizes[these] + sizes[those]]
@@ -118,8 +122,13 @@ def is_series(titles: Sequence[str], bodies: Sequence[str], authors: int) -> boo
     return 2 * sum(map(announces, titles, bodies)) >= len(titles)
 
 
-def choose_label(titles: Sequence[str]) -> str:
-    """Return the title whose words are most typical of them all, preferring a whole question."""
+def choose_label(titles: Sequence[str], answer_title: str = "", times_pointed_to: int = 0) -> str:
+    """Return the title whose words are most typical of them all, preferring a whole question.
+
+    If many askers were sent to the answer, they may share no words, and its title says more.
+    """
+    if answer_title and times_pointed_to >= max(MIN_POINTERS, len(titles) / 3):
+        return bare_title(answer_title)
     words = {title: set(terms(title)) for title in map(bare_title, titles)}
     counts = Counter(word for own in words.values() for word in own)
 

@@ -124,14 +124,15 @@ def _matrix(links: Iterable[Sequence[object]], row_of: Mapping[str, int]) -> spa
 
 
 def _links(db: sa.Connection, row_of: Mapping[str, int], threshold: float) -> sparse.csr_array:
-    """Return how strongly each question is tied to each older one, from 0 to 1."""
+    """Return how strongly each question is tied to each older one."""
     scores = _matrix(bulk.stream(db, schema.pairs.select()), row_of)
     links = (scores * (FLAGGED_WEIGHT / threshold)).minimum(1)
     if replies.exist(db):  # or else the suggestions are those same pairs
         suggested = _matrix(bulk.stream(db, schema.suggestions.select()), row_of)
         # Squared, because many weak suggestions into a group show a subject, not one question.
         links = links.maximum((SUGGESTION_WEIGHT * suggested.power(2)).minimum(1))
-        links = links.maximum(_matrix(((*link[:2], 1) for link in replies.pointers(db)), row_of))
+        pointers = ((*pointer[:2], themes.POINTER) for pointer in replies.pointers(db))
+        links = links.maximum(_matrix(pointers, row_of))
     return links
 
 
@@ -167,7 +168,7 @@ def _described(
     for batch in batched(ranked, THEMES_PER_BATCH):
         ids = [key for _, rows in batch for key in index.ids_of(rows)]
         posts, details = views.posts(db, ids), views.details(db, ids)
-        answers = replies.answers(db, ids)
+        answers, pointed_to = replies.answers(db, ids), replies.times_pointed_to(db, ids)
         answered = {key: key in answers or details[key].answered for key in details}
         for askers, rows in batch:
             if not posts.keys() & answered.keys() >= set(keys := index.ids_of(rows)):
@@ -180,7 +181,7 @@ def _described(
             answer = posts[themes.choose_answer(dict(zip(keys, support, strict=True)), answered)]
             dates = [post.created_at for post in members if post.created_at]
             yield Theme(
-                label=themes.choose_label(titles),
+                label=themes.choose_label(titles, answer.title, pointed_to[answer.id]),
                 askers=askers,
                 questions=len(members),
                 answer_id=answer.id,

@@ -39,7 +39,7 @@ def test_a_chain_of_look_alikes_falls_apart():
 
 def test_pointers_join_questions_that_share_little_wording_but_not_those_that_share_none():
     similar = {row: [row, row, row, 20, 20] for row in range(5)}  # a cosine of 0.31
-    assert grouped(similar, {(row, 0): 1 for row in range(1, 8)}) == [[0, 1, 2, 3, 4]]
+    assert grouped(similar, {(row, 0): themes.POINTER for row in range(1, 8)}) == [[0, 1, 2, 3, 4]]
     assert grouped(similar, {(row, 0): 0.1 for row in range(1, 8)}) == []
 
 
@@ -76,6 +76,7 @@ def test_the_label_is_a_typical_and_readable_title():
         "Stuck query, v8 AMI",
     ]
     assert themes.choose_label(titles) == "Why is my query stuck in the queue?"
+    assert themes.choose_label(titles * 3, "Restarting workers", 5) == "Restarting workers"
 
 
 def test_a_theme_grows_only_if_it_outgrows_the_forum_beyond_chance():
