@@ -22,8 +22,8 @@ from dedup.store import open_store
 from dedup.store.cache import Cache
 
 TRAINING = "gbadev", "urho3d", "redash"
-RERANKED = "urho3d", "redash"
-RERANKER_FEATURES = np.char.startswith(FEATURES, "reranked_")
+RERANKED = ("redash",)  # few weights read the reranker, so the smallest forum is enough
+RERANKER_FEATURES = np.array([name.startswith(("reranked_", "replaced_")) for name in FEATURES])
 
 
 def run(data: Path, forum: str, replies: Path, store: Path, *flags: str) -> None:

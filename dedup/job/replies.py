@@ -62,9 +62,18 @@ class ReplyChanges:
 
 @contextmanager
 def scan_replies(
-    source: Source, store: Store, config: Config, author_key: str, *, everything: bool
+    source: Source,
+    store: Store,
+    config: Config,
+    author_key: str,
+    left_out: Set[str],
+    *,
+    everything: bool,
 ) -> Iterator[ReplyChanges]:
-    """Read the source's replies. With `everything`, the unchanged ones are taken in again too."""
+    """Read the source's replies, but for those to the questions that the policy `left_out`.
+
+    With `everything`, the unchanged ones are taken in again too.
+    """
     stored = np.empty(0, np.uint64)
     if store.exists():
         with store.reading() as db:
@@ -86,7 +95,8 @@ def scan_replies(
             if found is not None:
                 changes.is_offered = True
                 with closing(found):
-                    replaced = _spill(found, row_filter, store, changes, author_key)
+                    wanted = (reply for reply in found if reply.question_id not in left_out)
+                    replaced = _spill(wanted, row_filter, store, changes, author_key)
             is_seen = np.zeros(len(stored), bool) if everything else row_filter.seen
             _find_removed(store, changes, stored.view(np.int64), is_seen, replaced)
         changes.warnings += dict.fromkeys(source.warnings[warned:])
@@ -152,12 +162,9 @@ def _two_replies(reply_id: str) -> InputError:
 
 
 def ingest_replies(
-    store: Store, executor: Executor, source: Source, changes: ReplyChanges, left_out: Set[str]
+    store: Store, executor: Executor, source: Source, changes: ReplyChanges
 ) -> list[str]:
-    """Save the changes, once the questions are saved, and return the warnings.
-
-    `left_out` are the questions that the policy keeps out of the store.
-    """
+    """Save the changes, once the questions are saved, and return the warnings."""
     with store.writing() as db:
         for ids in batched([*changes.removed, *replies.of_removed_questions(db)], BATCH_SIZE):
             replies.replace(db, ids)
@@ -173,11 +180,11 @@ def ingest_replies(
             targets = sorted({target for row in cleaned for target in row.links})
             topic_of = topic_links().questions(targets) if targets else {}
             with store.writing() as db:
-                known = questions.digests(db, {row.question_id for row in cleaned})
+                known = questions.known(db, {row.question_id for row in cleaned})
                 rows = {r.id: _resolved(r, topic_of) for r in cleaned if r.question_id in known}
                 replies.replace(db, [row.id for row in cleaned], list(rows.values()))
             for row in cleaned:
-                if row.question_id not in known and row.question_id not in left_out:
+                if row.question_id not in known:
                     strays, unknown[row.question_id] = strays + 1, None
             bar.update(len(cleaned))
     is_suspect = strays and source.replies_may_stray

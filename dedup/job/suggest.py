@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime
 from functools import partial
+from itertools import repeat
 from zlib import crc32
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from dedup.executors import map_serially
 from dedup.io.batches import progress, sliced
 from dedup.job.context import Job
-from dedup.records import Entry, Pair, Verdict
+from dedup.records import Entry, Verdict
 from dedup.retrieval.question_index import QuestionIndex
 from dedup.scoring.matcher import Reranking
 from dedup.scoring.stored import StoredForum
@@ -55,16 +56,17 @@ def suggest(job: Job, forum: StoredForum, reranking: Reranking | None) -> None:
 
 def _suggest_batch(
     suggester: Suggester, fits: list[Fit], first_rows: np.ndarray, rows: np.ndarray
-) -> tuple[dict[str, bytes], list[Pair]]:
+) -> tuple[dict[str, bytes], list[tuple[str, str, float]]]:
     """What each question's search found, and its best suggestions."""
-    index, searches, found = suggester.corpus.questions, {}, []
+    index, searches = suggester.corpus.questions, {}
+    found: list[tuple[str, str, float]] = []
     weights = [shipped_weights(), *(fit.weights or shipped_weights() for fit in fits)]
     for question, shortlist in zip(index.ids_of(rows), suggester.shortlists(rows), strict=True):
         in_force = weights[first_rows.searchsorted(shortlist.row, "right")]
         values = scores(in_force, shortlist.features)
         best = np.argsort(-values, kind="stable")[: suggestions.KEPT]
-        topics = zip(index.ids_of(shortlist.topics[best]), values[best].tolist(), strict=True)
-        found += [Pair(question, topic, round(score, DECIMALS)) for topic, score in topics]
+        topics, rounded = index.ids_of(shortlist.topics[best]), values[best].round(DECIMALS)
+        found += zip(repeat(question), topics, rounded.tolist())
         keys = _keys(index.ids[shortlist.topics].tolist())
         searches[question] = shortlist.reach.astype("<f4").tobytes() + keys.tobytes()
     return searches, found

@@ -32,7 +32,7 @@ def sync_source(job: Job, source: Source, *, full: bool, same_forum: bool) -> No
         if not same_forum:
             check_changes(changes, config.source.max_removed_share)
         reply_changes = spills.enter_context(
-            scan_replies(source, store, config, author_key, everything=full)
+            scan_replies(source, store, config, author_key, changes.left_out, everything=full)
         )
         if not same_forum:
             reply_changes.check(changes.removed, config.source.max_removed_share)
@@ -50,7 +50,7 @@ def sync_source(job: Job, source: Source, *, full: bool, same_forum: bool) -> No
         job.log.hold(spec.warnings)
         job.log.hold(ingest(store, job.cache, job.executor, changes))
         changes.row_hashes = None  # saved by now, and large
-        job.log.hold(ingest_replies(store, job.executor, source, reply_changes, changes.left_out))
+        job.log.hold(ingest_replies(store, job.executor, source, reply_changes))
     with store.writing() as db:
         replies.note_changed_questions(db)
         summary.replies = replies.count(db)

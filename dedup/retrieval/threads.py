@@ -27,7 +27,7 @@ BATCH_SIZE = 10_000
 # A term that more questions use is not searched for, which bounds the cost of each search.
 MAX_SEARCHED_FREQUENCY = 1000
 SEARCHED_TERMS = 24  # of a question, those with the highest weights
-MAX_SHARE = 0.2  # of the questions; a commoner term says nothing, and is left out of replies
+MAX_SHARE = 0.15  # of the questions; a commoner term says nothing, and is left out
 PRIOR_POSTS = 100  # so that no term of a tiny forum counts as common
 MIN_FREQUENCY = 1 / 3000  # rarer terms share one idf
 LENGTH_PRIOR = 4  # added to a reply's squared norm, so that one rare word makes no full match
@@ -65,17 +65,19 @@ class Events:
     topics: np.ndarray
     first_rows: np.ndarray
     keys: np.ndarray
+    starts: np.ndarray  # for each row, where its topic's events are
 
     @classmethod
-    def of(cls, topics: np.ndarray, first_rows: np.ndarray) -> tuple[Self, np.ndarray]:
+    def of(cls, topics: np.ndarray, first_rows: np.ndarray, size: int) -> tuple[Self, np.ndarray]:
         """Returns the order of the given arrays too. Events without a topic are left out."""
         keys = topics << 32 | first_rows
         order = keys.argsort(kind="stable")[np.count_nonzero(topics == NO_ROW) :]
-        return cls(topics[order], first_rows[order], keys[order]), order
+        starts = topics[order].searchsorted(np.arange(size))
+        return cls(topics[order], first_rows[order], keys[order], starts), order
 
     def visible(self, topics: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each topic's events start, and how many of them its row may see."""
-        starts = self.keys.searchsorted(topics << 32)
+        starts = self.starts[topics]
         return starts, self.keys.searchsorted(topics << 32 | rows, "right") - starts
 
 
@@ -131,7 +133,7 @@ class Threads:
             np.concatenate, zip(*parts, strict=True)
         )
         parts.clear()
-        self.replies, order = Events.of(topics, first_rows)
+        self.replies, order = Events.of(topics, first_rows, len(self._index))
         # How many questions had been asked by the last of a topic's replies up to each.
         self.last_places = np.maximum.accumulate((topics << 32 | places)[order]) & 2**32 - 1
         # How many of the replies before each were written by someone other than the asker.
@@ -151,7 +153,7 @@ class Threads:
         askers, topics = (self.rows_of(pointer[end] for pointer in pointers) for end in (0, 1))
         topics[askers == NO_ROW] = NO_ROW
         first_rows = self.first_rows(askers, (pointer[2] for pointer in pointers))
-        self.pointers, order = Events.of(topics, first_rows)
+        self.pointers, order = Events.of(topics, first_rows, len(self._index))
         self.pointed = askers[order]  # the question that each pointer was given to
 
 

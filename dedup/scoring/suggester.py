@@ -17,7 +17,7 @@ from dedup.scoring.suggestion_features import FeatureMaker
 from dedup.scoring.suggestion_weights import Example
 
 SEARCHES = 4
-BY_TOWER, BY_RERANKER, BY_REPLIES, BY_POINTERS = 60, 20, 40, 25  # how many candidates each brings
+BY_TOWER, BY_RERANKER, BY_REPLIES, BY_POINTERS = 50, 20, 30, 20  # how many candidates each brings
 BATCH_SIZE = 512
 QUESTIONS_IN_CACHE = 16  # whose pairs' terms fit in a processor's cache
 

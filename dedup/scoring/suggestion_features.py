@@ -14,7 +14,7 @@ from dedup.retrieval.threads import COLUMNS, Threads, spans, weighted_terms
 from dedup.scoring.matcher import Reranking
 from dedup.scoring.suggestion_weights import FEATURES
 
-MAX_POSTS = 30  # of a topic's replies, and of the questions pointed to it, whose words are read
+MAX_POSTS = 20  # of a topic's replies, and of the questions pointed to it, whose words are read
 OPENING_POST_WEIGHT = 2  # a word in it counts as so many in replies
 # As in BM25, a term's count saturates, and a longer thread needs a higher count.
 SATURATION, SATURATION_PER_POST = 1, 0.1
@@ -51,10 +51,13 @@ class FeatureMaker:
     ) -> None:
         self._corpus, self._threads = corpus, threads
         self._pointers, targets = spans(*threads.pointers.visible(topics, rows[-1]))
-        self._rows = np.unique(np.r_[rows, topics, threads.pointed[self._pointers]])
-        records = corpus.records[self._rows]
+        needed = np.unique(np.r_[rows, topics, threads.pointed[self._pointers]])
+        self._positions = np.zeros(len(corpus.questions), np.int32)
+        self._positions[needed] = np.arange(len(needed))
+        records = corpus.records[needed]
         self._terms = weighted_terms(records)
-        self._sparse_terms = self._terms.sparse(self._terms.weights > 0)
+        is_telling = (self._terms.weights > 0) & (threads.idf[self._terms.columns] > 0)
+        self._sparse_terms = self._terms.sparse(is_telling)
         # For each term, its number among those of the question at hand, from 1, or else 0.
         self._slots = np.zeros(COLUMNS, np.uint8)
 
@@ -64,8 +67,8 @@ class FeatureMaker:
         self._tower = _Embeddings(corpus.model.vectors(records), unrelated, *ends)
         self._reranker = None
         if reranking:
-            vectors = unit(reranking.embeddings[self._rows]["vector"])
-            vectors *= reranking.is_searched[self._rows, None]
+            vectors = unit(reranking.embeddings[needed]["vector"])
+            vectors *= reranking.is_searched[needed, None]
             unrelated = reranking.reranker.settings.unrelated or 0
             self._reranker = _Embeddings(vectors, unrelated, *ends)
 
@@ -74,17 +77,18 @@ class FeatureMaker:
     ) -> np.ndarray:
         """A line for each pair, in the order of FEATURES. Each row has `counts` of the topics."""
         lines, threads = np.arange(len(rows)).repeat(counts), self._threads
-        events = (kind.visible(topics, rows[lines]) for kind in (threads.replies, threads.pointers))
-        pairs = Pairs(rows, counts, lines, topics, *next(events), *next(events))
+        replies = threads.replies.visible(topics, rows[lines])
+        pointers = threads.pointers.visible(topics, rows[lines])
+        pairs = Pairs(rows, counts, lines, topics, *replies, *pointers)
         last_pointers = self._pointers.searchsorted(pairs.first_pointers + pairs.pointer_counts - 1)
-        places = self._at(rows), self._at(topics), last_pointers
+        positions = self._at(rows), self._at(topics), last_pointers
 
-        found = self._tower.meaning(pairs, *places)
+        found = self._tower.meaning(pairs, *positions)
         if self._reranker:
-            # As corrections of the tower's, which are simply zero where there is no embedding.
-            is_known = self._reranker.is_read[places[1]] & is_reranked[lines]
-            for name, second in self._reranker.meaning(pairs, *places).items():
-                found[f"reranked_{name}"] = (second - found[name]) * is_known
+            is_known = self._reranker.is_read[positions[1]] & is_reranked[lines]
+            for name, second in self._reranker.meaning(pairs, *positions).items():
+                found[f"reranked_{name}"] = _centred(second, lines, is_known)
+                found[f"replaced_{name}"] = _centred(found[name], lines, is_known)
         found |= self._wording(pairs) | self._history(pairs)
         values = np.zeros((len(topics), len(FEATURES)), np.float32)
         for name, column in found.items():
@@ -92,7 +96,8 @@ class FeatureMaker:
         return values
 
     def _at(self, rows: np.ndarray) -> np.ndarray:
-        return self._rows.searchsorted(rows)
+        """Where these rows are among the batch's vectors and terms."""
+        return self._positions.take(rows)
 
     def _wording(self, pairs: Pairs) -> Features:
         """How well each question's terms match its topics' opening posts, replies and pointers."""
@@ -135,7 +140,7 @@ class FeatureMaker:
         slots, numbers = np.empty(posts.nnz, np.uint8), np.arange(1, 256, dtype=np.uint8)
         for terms, start, stop in zip(own, bounds, bounds[1:], strict=False):
             self._slots[terms] = numbers[: len(terms)]
-            slots[start:stop] = self._slots.take(posts.indices[start:stop])
+            self._slots.take(posts.indices[start:stop], out=slots[start:stop], mode="clip")
             self._slots[terms] = 0
         hits = np.flatnonzero(slots != 0)
         hit_posts = np.arange(len(lines)).repeat(np.diff(hits.searchsorted(posts.indptr)))
@@ -172,6 +177,15 @@ class FeatureMaker:
             "same_author": (authors[topics] == authors[rows]) & (authors[rows] != 0),
             "bias": np.ones(len(topics)),
         }
+
+
+def _centred(values: np.ndarray, lines: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    """Each known value less the mean of those on its line, and zero for the rest.
+
+    So one set of weights serves the pairs that a reranker has read and those that it has not.
+    """
+    means = np.bincount(lines, values * is_known) / np.bincount(lines, is_known).clip(min=1)
+    return np.asarray((values - means[lines]) * is_known)
 
 
 class _Shared(NamedTuple):

@@ -19,6 +19,7 @@ SHIPPED_WEIGHTS = Path(__file__).with_suffix(".json")
 FEATURES = (
     *("meaning", "pointed_meaning", "centrality"),
     *("reranked_meaning", "reranked_pointed_meaning", "reranked_centrality"),
+    *("replaced_meaning", "replaced_pointed_meaning", "replaced_centrality"),
     *("wording", "thread_wording", "thread_title_wording", "reply_wording", "reply_title_wording"),
     *("replies", "recent_pointers", "lasting_pointers", "posts_apart", "posts_since_reply"),
     *("same_author", "bias"),

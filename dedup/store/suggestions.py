@@ -56,7 +56,9 @@ def discard(db: sa.Connection) -> None:
     metadata.save(db, suggestion_fits=None)
 
 
-def save(db: sa.Connection, searches: Mapping[str, bytes], found: Iterable[Pair]) -> None:
+def save(
+    db: sa.Connection, searches: Mapping[str, bytes], found: Iterable[tuple[str, str, float]]
+) -> None:
     bulk.delete(db, suggestions.c.question_id, searches)
     bulk.insert(db, suggestions, found)
     bulk.insert(db, suggestion_searches, searches.items())
