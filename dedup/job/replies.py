@@ -111,7 +111,7 @@ def _spill(
     author_key: str,
 ) -> dict[str, int]:
     """Set these replies aside. Returns the stored hashes of those that the store has already."""
-    key, replaced = bytes.fromhex(author_key), {}
+    key, replaced = bytes.fromhex(author_key), dict[str, int]()
     fingerprints = array("Q")  # two numbers for each reply: of its id, and of its content
 
     def note(reply: Reply) -> tuple[Reply, int]:

@@ -150,7 +150,8 @@ class Threads:
         self.terms.data /= norms.repeat(np.diff(self.terms.indptr))
 
     def _add_pointers(self, pointers: list[DatedPointer]) -> None:
-        askers, topics = (self.rows_of(pointer[end] for pointer in pointers) for end in (0, 1))
+        askers = self.rows_of(question for question, _, _ in pointers)
+        topics = self.rows_of(topic for _, topic, _ in pointers)
         topics[askers == NO_ROW] = NO_ROW
         first_rows = self.first_rows(askers, (pointer[2] for pointer in pointers))
         self.pointers, order = Events.of(topics, first_rows, len(self._index))

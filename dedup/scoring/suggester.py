@@ -62,7 +62,9 @@ class Suggester:
         reranking = self.reranking if is_reranked.any() else None
         searches = (
             self._nearest(self.corpus.tower, rows, BY_TOWER, np.ones(len(rows), bool)),
-            self._nearest(reranking and reranking.retriever, rows, BY_RERANKER, is_reranked),
+            self._nearest(
+                reranking.retriever if reranking else None, rows, BY_RERANKER, is_reranked
+            ),
             self._by_replies.search(rows, BY_REPLIES),
             self._by_pointers.search(rows, BY_POINTERS),
         )

@@ -211,13 +211,14 @@ class _Embeddings:
 
         `pointed` and `topics` are the two ends of each pointer, sorted by topic and then by time.
         """
-        self._vectors, self._unrelated, self.is_read = vectors, unrelated, vectors.any(axis=1)
+        self._vectors, self._unrelated = vectors, unrelated
+        self.is_read = np.asarray(vectors.any(axis=1))
 
         def totals(values: np.ndarray) -> np.ndarray:
             """For each pointer, the sum over its topic and the questions pointed to it so far."""
             sums, firsts = values[pointed].cumsum(axis=0, dtype=float), topics.searchsorted(topics)
             sums += values[topics] - (sums[firsts] - values[pointed[firsts]])
-            return sums.astype(np.float32)
+            return np.asarray(sums, np.float32)
 
         self._sums, self._counts = totals(vectors), totals(self.is_read)
         squares = np.vecdot(self._sums, self._sums) - unrelated * self._counts**2
