@@ -28,6 +28,7 @@ WEIGHT_DECIMALS = 4
 MAX_LOGIT = 100  # whose exponential is far from overflowing
 L2 = 15  # on each weight's distance from its prior, in standard deviations of its feature
 TOLERANCE = 1e-6  # of the loss, relative; finer changes no ranking
+UNANSWERED_FACTOR = 0.5
 FIRST_REFIT, REFIT_GROWTH = 60, 1.3  # labelled questions
 HELD_OUT_SHARE = 1 / 3  # the newest of them
 
@@ -54,10 +55,20 @@ def shipped_weights() -> Weights:
     return dict(json.loads(SHIPPED_WEIGHTS.read_bytes()))
 
 
-def scores(weights: Weights, features: np.ndarray) -> np.ndarray:
+def probabilities(weights: Weights, features: np.ndarray) -> np.ndarray:
     """The probability of each of one question's candidates. They add up to less than 1."""
     odds = np.exp((features @ _vector(weights)).clip(max=MAX_LOGIT))
     return np.asarray(odds / (1 + odds.sum()))
+
+
+def scores(weights: Weights, features: np.ndarray) -> np.ndarray:
+    """The probabilities, lowered if nobody had replied to the likeliest topic.
+
+    Helpers do point to unanswered reposts, so the order stays. But those answer nothing.
+    """
+    chances = probabilities(weights, features)
+    is_unanswered = len(chances) and not features[chances.argmax(), FEATURES.index("replies")]
+    return chances * UNANSWERED_FACTOR if is_unanswered else chances
 
 
 def refit_sizes(labels: int) -> Iterator[int]:

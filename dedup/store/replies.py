@@ -1,6 +1,7 @@
 """What the store keeps of replies: an excerpt, hashes of the words, and links to other topics."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
@@ -15,8 +16,9 @@ from dedup.store.schema import State, changed_topics, questions, replies, reply_
 
 EXCERPT = 600  # characters
 # Of the replies by others, the longest is likeliest to be the answer. These weights, beside the
-# log of its length, count against one that comes late or that asks something back.
-LATENESS_WEIGHT, ASKS_BACK_WEIGHT = 0.1, 1
+# log of its length, count against one that comes late or that asks for help itself.
+LATENESS_WEIGHT, ASKING_WEIGHT = 0.1, 1
+ASKING = re.compile(r"\?(?: |$)|^\+1|\b(?:same (?:problem|issue|error)|I(?:'m| am) also|me too)\b")
 
 # Guests have no name, so a reply without an author is never taken for the asker's.
 _is_by_another = sa.or_(replies.c.author == "", replies.c.author != questions.c.author)
@@ -171,7 +173,7 @@ def answers(db: sa.Connection, ids: Iterable[str]) -> dict[str, Answer]:
 def _best_answer(rows: list[AnyRow]) -> Answer:
     def merit(place: int) -> tuple[bool, float]:
         text = rows[place].excerpt
-        penalty = LATENESS_WEIGHT * place + ASKS_BACK_WEIGHT * ("? " in f"{text} ")
+        penalty = LATENESS_WEIGHT * place + ASKING_WEIGHT * bool(ASKING.search(text))
         return rows[place].accepted, math.log(len(text)) - penalty
 
     rows.sort(key=lambda row: age_order(row.id, row.created_at))

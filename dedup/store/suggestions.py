@@ -17,7 +17,7 @@ from dedup.store.schema import (
 )
 
 KEPT = 10  # for each question
-STRONG = 0.3  # the score from which a suggestion is worth a notice
+STRONG = 0.7  # the score from which a suggestion is worth a notice
 
 
 def are_behind(db: sa.Connection) -> bool:

@@ -55,6 +55,7 @@ def test_the_answer_is_the_accepted_reply_or_a_full_one_by_someone_else(threads)
     full = "Open the settings, and press the red button at the bottom."
     for topic in (1, 2):
         threads.reply(topic, "Which browser do you use? Does it happen in another one too?")
+        threads.reply(topic, "I have the same problem, and I have tried everything since Monday.")
         threads.reply(topic, full)
     threads.reply(2, "Restart it.", author="asker2", accepted=1)
     threads.reply(3, "Can nobody help me with this.", author="asker3")

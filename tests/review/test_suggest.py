@@ -7,7 +7,6 @@ import pytest
 import dedup as package
 from dedup.errors import DedupError
 from dedup.review import digest, notify
-from dedup.store import suggestions
 from tests.support import configure, facts, read_csv, refusal
 from tests.threads import TITLES, Threads, day, link
 
@@ -82,7 +81,6 @@ def test_similar_shows_the_answer_and_evaluate_needs_no_verdicts(threads):
 
 
 def test_the_digest_lists_each_new_unanswered_question_once(threads, notices, monkeypatch):
-    monkeypatch.setattr(suggestions, "STRONG", 0.1)
     configure(DIGEST)
     threads.ask("How often are tiles rendered?")
     threads.run()

@@ -1,7 +1,16 @@
 import numpy as np
 import pytest
 
-from dedup.scoring.suggestion_weights import FEATURES, Example, fit, refit, scores, shipped_weights
+from dedup.scoring.suggestion_weights import (
+    FEATURES,
+    Example,
+    fit,
+    probabilities,
+    refit,
+    scores,
+    shipped_weights,
+)
+from dedup.store.suggestions import STRONG
 
 
 def examples(weights, count, seed=0):
@@ -10,7 +19,7 @@ def examples(weights, count, seed=0):
     for _ in range(count):
         features = draw.normal(size=(8, len(FEATURES)))
         features[:, FEATURES.index("bias")] = 1
-        chances = scores(weights, features)
+        chances = probabilities(weights, features)
         choice = draw.choice(9, p=[*chances, max(1 - chances.sum(), 0)])
         made.append(Example(features, np.arange(8) == choice))
     return made
@@ -18,6 +27,15 @@ def examples(weights, count, seed=0):
 
 def test_every_feature_has_a_shipped_weight():
     assert tuple(shipped_weights()) == FEATURES
+
+
+def test_an_unanswered_topic_keeps_its_rank_but_is_never_strong():
+    features = np.zeros((2, len(FEATURES)))
+    features[0, FEATURES.index("meaning")] = 1
+    best, other = scores({"meaning": 9}, features)
+    assert other < best < STRONG
+    features[0, FEATURES.index("replies")] = 1
+    assert scores({"meaning": 9}, features)[0] > STRONG
 
 
 def test_fitting_recovers_the_weights():
