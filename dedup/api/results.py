@@ -103,7 +103,7 @@ class Results:
         if limit is not None and not (isinstance(limit, int) and limit >= 1):
             raise InputError("limit must be a whole number, 1 or more.")
         with self._open() as store:
-            found = find_themes(store, frames.as_date(since), limit)
+            found = find_themes(store, store.load_verdicts(), frames.as_date(since), limit)
         special = {"askers": "int64", "questions": "int64", "at": frames.DATE}
         types = {name: special.get(name.rpartition("_")[2], "str") for name in COLUMNS}
         return frames.table((theme[: len(COLUMNS)] for theme in found), types)

@@ -46,12 +46,12 @@ def write_report(store: Store, out: Path, limit: int) -> None:
         out = out.absolute()  # a report is always a file
     from dedup.review.themes import find_themes  # which loads torch, as `status` must not
 
+    log = store.load_verdicts()
     try:
-        themes, why_no_themes = find_themes(store, limit=THEMES_SHOWN, newest=THEMES_AMONG), ""
+        themes, why_no_themes = find_themes(store, log, limit=THEMES_SHOWN, newest=THEMES_AMONG), ""
     except DedupError as error:  # the report matters most when something is wrong
         themes, why_no_themes = [], str(error)
     with store.reading() as db:
-        log = verdicts.load(db)
         facts = overview(db, log)
         top = queue(db, verdicts.binding(db, log), facts["threshold"])[:limit]
         posts = views.posts(db, (end for pair in top for end in pair[:2]), shorten=str)

@@ -32,6 +32,7 @@ from dedup.store import (
     verdicts,
     views,
 )
+from dedup.store.verdicts import VerdictLog
 
 COLUMNS = [
     *("label", "askers", "questions", "answer_id", "answer_title", "question_ids"),
@@ -66,7 +67,7 @@ def write_themes(
     store: Store, out: Path, since: datetime | None, limit: int | None, separator: str = ","
 ) -> int:
     """Write one row for each theme, the most asked first, and return their number."""
-    found = find_themes(store, since, limit)
+    found = find_themes(store, store.load_verdicts(), since, limit)
 
     def page(_rows: object) -> str:
         return html.render("themes.html", themes=found, since=since)
@@ -76,7 +77,11 @@ def write_themes(
 
 
 def find_themes(
-    store: Store, since: datetime | None = None, limit: int | None = None, newest: int | None = None
+    store: Store,
+    log: VerdictLog,
+    since: datetime | None = None,
+    limit: int | None = None,
+    newest: int | None = None,
 ) -> list[Theme]:
     """Return the themes with the most askers first.
 
@@ -93,7 +98,7 @@ def find_themes(
         if not has_records_of(db, model):
             raise InputError(f"The store was not encoded by today's {model.name}. Do `dedup run`.")
         row_of = {key: row for row, key in enumerate(index.ids_of(np.arange(len(index))))}
-        links, judged = _links(db, row_of, model.threshold), _verdict_links(db, row_of)
+        links, judged = _links(db, row_of, model.threshold), _verdict_links(db, log, row_of)
         ties = links.maximum(links.T) + judged + judged.T
         groups = themes.group_questions(_vectors(db, index, model), ties.tocsr())
 
@@ -136,9 +141,10 @@ def _links(db: sa.Connection, row_of: Mapping[str, int], threshold: float) -> sp
     return links
 
 
-def _verdict_links(db: sa.Connection, row_of: Mapping[str, int]) -> sparse.csr_array:
+def _verdict_links(
+    db: sa.Connection, log: VerdictLog, row_of: Mapping[str, int]
+) -> sparse.csr_array:
     """Confirmed pairs share a theme, and rejected ones never do. A related pair may."""
-    log = verdicts.load(db)
     weights = {
         link: themes.CONFIRMED if is_duplicate else themes.REJECTED
         for link, is_duplicate in verdicts.binding(db, log).items()

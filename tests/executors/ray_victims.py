@@ -15,6 +15,8 @@ stages, spread = count(), executor._map
 
 
 def spread_with_a_death(workers, work, batches):
+    if not (batches := list(batches)):  # the forum has no replies to clean
+        return iter(())
     stage = next(stages)
     nodes, killed = (Path(f"{name}-{stage}").resolve() for name in ("nodes", "killed"))
 

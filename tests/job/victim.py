@@ -25,10 +25,14 @@ def pretend_large(patch):
 def run_until(step, url, config, full, large=False):
     if large:
         pretend_large(setattr)
-    steps = 0
+    steps, is_over = 0, False
 
-    def take_step(*_):
-        nonlocal steps
+    def take_step(*details):
+        nonlocal steps, is_over
+        # A run has finished by the time that it gives a server's lock back.
+        is_over = is_over or any(word in str(details[2:3]) for word in ("_unlock", "RELEASE_LOCK"))
+        if is_over:
+            return
         steps += 1
         if steps == step:
             os.kill(os.getpid(), signal.SIGKILL)
