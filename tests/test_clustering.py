@@ -84,6 +84,21 @@ def test_a_group_too_large_for_all_its_pairs_to_be_stored_stays_whole():
     assert max(map(len, form_groups(pairs, {}, 0.5))) >= 55
 
 
+def test_a_question_that_is_asked_hundreds_of_times_in_a_few_wordings_is_one_cluster():
+    def candidates(newer):
+        """Those in the same one of twelve wordings come first."""
+        return sorted(range(newer), key=lambda older: (older % 12 != newer % 12, older))[:12]
+
+    pairs = [
+        Pair(f"{topic}{newer:03}", f"{topic}{older:03}", 0.9 if (newer - older) % 12 == 0 else 0.6)
+        for topic in "ab"
+        for newer in range(600)
+        for older in candidates(newer)
+    ]
+    groups = form_groups([*pairs, Pair("b500", "a500", 0.9)], {}, 0.55)
+    assert list(map(len, groups)) == [600, 600]
+
+
 def test_weak_pairs_do_not_make_a_topic_crowded():
     def group(name):
         return [Pair(f"{name}{new}", f"{name}{old}", 0.9) for new in range(9) for old in range(new)]

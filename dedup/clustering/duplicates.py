@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict, deque
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count
 
 from dedup.records import IDENTICAL, Cluster, Link, Pair, Verdicts
@@ -12,6 +12,7 @@ Members = dict[str, float]
 SATURATED = 10  # a question with this many flagged pairs may have had no candidates to spare
 MIN_EDGES = 6  # for each member, between saturated groups
 MEMBERS_PER_EDGE = 25  # a larger group needs more, or it would absorb all that lies near it
+MIN_CROWDED = 500  # questions on one topic; average linkage can join fewer by itself
 
 
 class _UnionFind:
@@ -71,9 +72,7 @@ def undecided(pairs: Iterable[Pair], verdicts: Verdicts) -> list[Pair]:
     return [pair for link, pair in first.items() if link not in settled]
 
 
-def form_groups(
-    pairs: Sequence[Pair], verdicts: Verdicts, threshold: float, among: Container[str] | None = None
-) -> list[Members]:
+def form_groups(pairs: Sequence[Pair], verdicts: Verdicts, threshold: float) -> list[Members]:
     """Groups of two or more questions, with each member's strongest edge to another.
 
     Confirmed pairs join first, then identical texts. After that, two groups merge while the mean
@@ -81,16 +80,15 @@ def form_groups(
     zero. So a post must resemble a group as a whole, and a chain of look-alikes falls apart.
 
     On a popular topic, though, candidate lists are saturated and pairs go missing. There it
-    is enough that each member of the smaller group has a few strong edges to the larger.
+    is enough that each member of the smaller group has a few strong edges to the larger. Where
+    a question was asked thousands of times, that still leaves parts, which `_join_crowds` joins.
 
     No group extends beyond a connected component of the flagged and confirmed pairs, so each
-    component can be clustered without the rest. An original that is not `among` those given joins
-    no group.
+    component can be clustered without the rest.
     """
     confirmed = sorted(link for link, is_duplicate in verdicts.items() if is_duplicate)
     flagged = (pair[:2] for pair in pairs if pair.score >= threshold)
-    allowed = (link for link in flagged if among is None or link[1] in among)
-    component = connected_components(chain(confirmed, allowed))
+    component = connected_components(chain(confirmed, flagged))
     edges: dict[Link, float] = {}
     for question, original, score in pairs:
         if question in component and component[question] == component.get(original):
@@ -108,6 +106,7 @@ def form_groups(
     own_pairs = Counter(question for question, _, score in pairs if score >= threshold)
     saturated = [question for question, number in own_pairs.items() if number >= SATURATED]
     _average_linkage(groups, copies, edges, saturated, threshold)
+    _join_crowds(groups, [link for link, score in edges.items() if score >= threshold], saturated)
 
     found: dict[str, Members] = defaultdict(dict)
     for (one, other), score in edges.items():
@@ -168,6 +167,38 @@ def _average_linkage(
             if other != kept:
                 totals[kept][other] = totals[other][kept] = totals[kept][other] + total
                 push(kept, other)
+
+
+def _join_crowds(groups: _UnionFind, flagged: Sequence[Link], saturated: Sequence[str]) -> None:
+    """Join the crowds, or groups of mostly saturated questions, that are parts of one topic.
+
+    Once a wording has been used often enough, its posts are each other's only candidates, and
+    just the oldest have pairs with other wordings. Those few pairs join two crowds if a third is
+    paired with both. The parts of a topic that drifts lie in a row, and so stay apart.
+    """
+    if len(saturated) < MIN_CROWDED:
+        return
+    sizes = Counter(map(groups.find, set(chain.from_iterable(flagged))))
+    counts = Counter(map(groups.find, saturated))
+    crowds = {name for name, size in sizes.items() if counts[name] >= max(SATURATED, size / 2)}
+    neighbours: dict[str, set[str]] = defaultdict(set)
+    for link in flagged:
+        one, other = map(groups.find, link)
+        if one != other and one in crowds and other in crowds:
+            neighbours[one].add(other)
+            neighbours[other].add(one)
+    links = sorted(
+        (one, other)
+        for one, near in neighbours.items()
+        for other in near
+        if one < other and near & neighbours[other]
+    )
+    topics, totals = connected_components(links), Counter[str]()
+    for name, topic in topics.items():
+        totals[topic] += sizes[name]
+    for one, other in links:
+        if totals[topics[one]] >= MIN_CROWDED:
+            groups.join(one, other)
 
 
 def number_groups(

@@ -13,10 +13,10 @@ from dedup.store import Store, questions, verdicts
 from dedup.store.cache import ROW_HASHES, Cache
 from dedup.store.questions import CleanedRow
 from dedup.store.schema import State
+from dedup.text.boilerplate import has_words
 from dedup.text.digests import text_digest
 from dedup.text.markup import clean_and_report, one_line
 
-ANY_WORD = re.compile(r"[^\W_]")
 MAX_FIELD_LENGTH = 2000  # characters of a category or a URL
 IDS_NAMED = 10  # in one warning
 UNPARSED = "Read as plain text, since the markup could not be parsed"
@@ -81,12 +81,11 @@ def _clean_batch(spilled: bytes) -> tuple[list[CleanedRow], list[tuple[str, str]
 def _cleaned(question: Question, text: Text, row_digest: str, title_digest: str) -> CleanedRow:
     title, body = text
     # Posts without a word ask nothing, so they repeat nothing: not even each other.
-    has_words = ANY_WORD.search(title) or ANY_WORD.search(body)
     return CleanedRow(
         question.id,
         row_digest,
         title_digest,
-        text_digest(text) if has_words else "",
+        text_digest(text) if has_words(text) else "",
         title,
         body,
         question.created_at,

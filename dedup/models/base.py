@@ -47,6 +47,7 @@ class CandidateLists(NamedTuple):
     exists: np.ndarray
     gap_log_odds: np.ndarray  # see CorpusStats
     transformer_cosines: np.ndarray | None = None
+    same_author: np.ndarray | bool = False  # which is not said of unknown authors
 
     @classmethod
     def of(cls, records: np.ndarray, questions: np.ndarray, candidates: np.ndarray) -> Self:

@@ -31,6 +31,8 @@ FAMILIES: dict[tuple[str, int], type[Model]] = {
     )
 }
 SCALE = ":scale"
+# They are trained far more often than the tower, which is 200 times as large.
+CLASSIFIERS = "classifiers.safetensors"
 MIN_QUANTIZED_SIZE = 100_000  # a matrix with this many weights is saved as int8
 
 
@@ -138,6 +140,8 @@ def _load(folder: Path) -> Model:
     family = FAMILIES[manifest.get("family", DistilledModel.family), manifest["format"]]
     model = family.from_files(manifest, files, CorpusStats.from_bytes(files[PRIOR]))
     saved = safetensors.torch.load(files[WEIGHTS])
+    if CLASSIFIERS in files:
+        saved |= safetensors.torch.load(files[CLASSIFIERS])
     model.load_state_dict({k: saved[k] * saved.get(k + SCALE, 1) for k in model.state_dict()})
     model.fingerprint = _digest([value for key, value in manifest.items() if key != "threshold"])
     return model
@@ -157,8 +161,10 @@ def save_model(model: Model, folder: Path) -> None:
             scale = tensor.abs().amax(-1, keepdim=True).clamp(min=1e-12) / 127
             tensors[name + SCALE], tensor = scale, (tensor / scale).round().to(torch.int8)
         tensors[name] = tensor
+    small = {name: tensors.pop(name) for name in list(tensors) if name.startswith("classifiers.")}
     files = {
         WEIGHTS: safetensors.torch.save(tensors),
+        **({CLASSIFIERS: safetensors.torch.save(small)} if small else {}),
         PRIOR: model.prior.to_bytes(),
         **model.files(),
     }

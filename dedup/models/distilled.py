@@ -131,6 +131,7 @@ class DistilledModel(Model):
         posts = Posts.of([lists.records], lists.records.dtype, self.device)
         arrays = {
             "gap_log_odds": lists.gap_log_odds,
+            "same_author": np.broadcast_to(lists.same_author, lists.exists.shape).copy(),
             "transformer_cosine": lists.transformer_cosines,
         }
         given = {

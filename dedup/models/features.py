@@ -113,6 +113,9 @@ def pair_features(
         if name in features:
             compared = _relative_to_others(features[name], exists)
             features.update((f"{name}_{kind}", values) for kind, values in compared)
+    if (cosines := features.get("transformer_cosine")) is not None:
+        is_nearer = (cosines[:, None] > cosines[..., None]) & exists[:, None]
+        features["transformer_rank"] = is_nearer.sum(2).log1p()
     features["candidates"] = exists.sum(1, keepdim=True).clamp(max=RERANKED_CANDIDATES).log1p()
     return {name: values.expand(exists.shape) for name, values in features.items()}
 

@@ -186,7 +186,7 @@ def pair_rows(
 
 
 def _topics(db: sa.Connection, ids: Set[str], whole_bodies: bool) -> dict[str, tuple[Any, ...]]:
-    posts = views.posts(db, ids, str) if whole_bodies else views.posts(db, ids)
+    posts = views.posts(db, ids, None) if whole_bodies else views.posts(db, ids)
     details = views.details(db, ids)
     return {key: post[1:] + details[key] for key, post in posts.items() if key in details}
 

@@ -167,13 +167,14 @@ class Matcher:
     def _lists(self, candidates: Candidates, is_reranked: bool) -> CandidateLists:
         """All that the classifier reads of each pair. A new input of the score is added here."""
         corpus, rows, older = self.corpus, candidates.rows, candidates.older_or_own
-        needed = np.union1d(rows, older)
+        needed, authors = np.union1d(rows, older), corpus.questions.authors
         lists = CandidateLists(
             corpus.records[needed],
             needed.searchsorted(rows),
             needed.searchsorted(older),
             candidates.exists,
             self._stats.log_odds_at(corpus.places[rows, None] - corpus.places[older]),
+            same_author=(authors[rows, None] == authors[older]) & (authors[older] != 0),
         )
         if self.reranking and is_reranked:
             lists = self.reranking.reranker.add_cosines(lists, self.reranking.embeddings[needed])

@@ -12,11 +12,13 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from dedup.records import Cluster, Entry, Link, Pair, Snapshot, age_order
-from dedup.store import bulk, metadata, replies, results, verdicts
+from dedup.store import bulk, encodings, metadata, replies, results, verdicts
 from dedup.store.questions import UNPUBLISHED, oldest_first, texts
 from dedup.store.questions import ids as ids_in_state
 from dedup.store.schema import State, clusters, pairs, questions
 from dedup.store.verdicts import VerdictLog
+from dedup.text.boilerplate import without_template_lines
+from dedup.text.tfidf import CorpusStats
 
 EXCERPT = 300  # characters
 
@@ -43,12 +45,21 @@ def excerpt(body: str) -> str:
 
 
 def posts(
-    db: sa.Connection, ids: Iterable[str], shorten: Callable[[str], str] = excerpt
+    db: sa.Connection, ids: Iterable[str], shorten: Callable[[str], str] | None = excerpt
 ) -> dict[str, Post]:
+    """A long body loses the lines of the forum's forms before it is shortened, if it is to be."""
+    stats = encodings.load_stats(db) if shorten else None
+    common = CorpusStats.from_bytes(stats).boilerplate if stats else frozenset()
+
+    def shown(body: str) -> str:
+        if not shorten:
+            return body
+        return shorten(without_template_lines(body, common) if len(body) > EXCERPT else body)
+
     query = sa.select(*questions.c["id", "title", "body", "created_at", "url", "state"])
     found = bulk.select(db, query, questions.c.id, sorted(set(ids)))
     return {
-        key: Post(key, title, shorten(body), created_at, url)
+        key: Post(key, title, shown(body), created_at, url)
         for key, title, body, created_at, url, state in found
         if state != State.REMOVED
     }

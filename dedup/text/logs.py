@@ -28,6 +28,13 @@ FAILURE = re.compile(
     r"|not found|no such|timed out|segmentation",
     re.IGNORECASE,
 )
+# How a program says that it failed, and how a person or a form speaks of that.
+FAILED = re.compile(
+    r"\b(?:failed|denied|refused|cannot|could not|unable to|not found|no such|timed out"
+    r"|has expired|is not defined|does not exist|out of memory|segmentation fault)\b",
+    re.IGNORECASE,
+)
+PERSONAL = re.compile(r"\b(?:I|[Yy]our?|[Ww]e|[Mm]y|[Pp]lease|[Ii]f)\b|[?:]$")
 CODE_SIGNS = bytes(code for code in range(128) if chr(code) not in "{}()[]<>=;_$\\|")
 MAX_CODE_SIGNS = 0.08  # of the characters in a line of prose
 DIGITS = re.compile(r"0x[\da-f]+|\d+")
@@ -73,6 +80,16 @@ def is_routine(line: str) -> bool:
     """Whether it is a stack frame, or a log line that reports no failure."""
     start = line[:MAX_LINE]
     return bool(STACK_FRAME.match(start) or (LOG_PREFIX.match(start) and not FAILURE.search(start)))
+
+
+def is_error_message(line: str) -> bool:
+    """Whether a program printed it to report a failure. A heading such as "Error:" is none."""
+    start = line[:MAX_LINE]
+    if LOG_PREFIX.match(start):
+        return bool(FAILURE.search(start))
+    if ERROR_START.match(start):
+        return start.rstrip(":") not in ("Error", "Exception")
+    return bool(FAILED.search(start) and not PERSONAL.search(start))
 
 
 def _without_prefixes(line: str) -> str:

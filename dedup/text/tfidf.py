@@ -18,8 +18,12 @@ from dedup.text.word_cache import WordCache
 MAX_CHARACTERS = 1500
 MAX_TERMS = 100_000
 SAMPLE_SIZE, BATCH_SIZE = 50_000, 2048  # posts
-# Dotted numbers stay whole, as do C++ and C#. Scripts without spaces go a character at a time.
-WORD = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|\d+(?:[.:/-]\d+)+|[^\W_]+(?:\+\+|#)?")
+# Dotted numbers stay whole, as do C++ and C#. A Chinese character is a word, and so is a run of
+# either Japanese syllabary: any two Japanese posts share most of its single signs.
+WORD = re.compile(
+    r"[\u4e00-\u9fff]|[\u3040-\u309f]+|[\u30a1-\u30fa\u30fc]+"
+    r"|\d+(?:[.:/-]\d+)+|[^\W_\u3040-\u30ff\u4e00-\u9fff]+(?:\+\+|#)?"
+)
 MAX_STEMMED_LENGTH = 24
 GAP_SMOOTHING = 5  # pairs of posts
 

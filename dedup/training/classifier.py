@@ -8,7 +8,7 @@ known for sure, and fix the scale of the scores.
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from dedup.io.batches import progress
 from dedup.models.base import NetworkConfig
 from dedup.models.classifier import PairClassifier
 from dedup.models.distilled import DistilledConfig, DistilledModel
+from dedup.models.encoder import FOREIGN
 from dedup.models.features import CANDIDATES
 from dedup.models.towers import Tower
 from dedup.text.tfidf import CorpusStats
@@ -31,11 +32,17 @@ from dedup.training.trainer import Trainer, scale_rates
 
 log = logging.getLogger(__name__)
 
-THRESHOLD = 0.75  # from which seven in ten of the training forums' pairs are duplicates
+THRESHOLD = 0.55  # from which seven in ten of the training forums' pairs are duplicates
+# The teacher is slow. It reads from so many forums: those with the most verdicts, and not so large
+# that a sample of them says little.
+TEACHER_FORUMS, TEACHER_POSTS = 9, 15_000
 QUESTIONS_PER_BATCH, PAIRS_PER_BATCH = 192, 256
 MAX_EPOCHS = 40  # so that a small training set takes few steps
 MIN_SCALE = 0.15  # of a feature, so that a rare one is not blown up
 EXTRA_LINKS = 60  # a forum without links still shows what is no duplicate
+TITLES_VERDICT_SHARE = 0.2  # where a forum is read without the bodies that its verdicts rest on
+START_SLOPE, EVEN_COSINE = 20, 0.7  # logits for a unit of cosine; that of a doubtful pair
+FOREIGN_BOOST = 5  # such posts are few, and must not be flagged for being foreign
 MASKED = -1e4
 
 
@@ -43,16 +50,20 @@ class Settings(NamedTuple):
     """docs/model-card.md says how these were chosen."""
 
     hidden: int = 64
-    steps: int = 2000
+    steps: int = 2500
     rate: float = 4e-3
     weight_decay: float = 0.05
-    ranking_weight: float = 2  # the weights of the losses, beside that of the links
-    same_weight: float = 0.06
-    different_weight: float = 0.15
-    verdict_weight: float = 0.05
-    teacher_weight: float = 0.1
-    teacher_slope: float = 20  # logits for a unit of cosine
+    ranking_weight: float = 2.5  # the weights of the losses, beside that of the links
+    same_weight: float = 0.1
+    different_weight: float = 0.35
+    verdict_weight: float = 0.25
+    teacher_weight: float = 0.7
+    teacher_slope: float = 30  # logits for a unit of cosine
     bias_l2: float = 0.02
+
+    def for_reranking(self) -> Self:
+        """The teacher reads few posts, and a long fit to them would undo what the rest taught."""
+        return self._replace(steps=400, rate=1.5e-3)
 
 
 def with_classifiers(
@@ -70,8 +81,10 @@ def with_classifiers(
     model = DistilledModel(config, tokenizer, prior, build_lexicon(antonyms))
     model.encoder.tower = tower
     model.move(tower.embedding.weight.device).fit_token_keys()
+    small = [one for one in forums if len(one.texts) <= TEACHER_POSTS or not one.has_bodies]
+    names = {one.name for one in sorted(small, key=lambda one: -len(one.judged))[:TEACHER_FORUMS]}
     mined = [
-        mine(model, variant, teacher, seed)
+        mine(model, variant, teacher if forum.name in names else None, seed)
         for forum in progress("Retrieving candidates", forums, unit="forums")
         for variant in variants(forum, antonyms, seed)
     ]
@@ -90,14 +103,15 @@ def fit_classifiers(
     labelling = Labelling(sorted({examples.forum for examples in plain}))
     data = TrainingSet(plain, labelling.forums)
     classifiers = {"plain": data.new_classifier(settings.hidden)}
-    unlabelled = [examples for examples in reranking if examples.is_unlabelled]
-    taught = TrainingSet(unlabelled, labelling.forums) if unlabelled else None
-    _fit(classifiers["plain"], labelling, data, taught, settings)
+    _fit(classifiers["plain"], labelling, data, None, settings)
     if reranking:
+        led = [one for one in reranking if one.is_unlabelled or one.is_whole]
+        taught = TrainingSet(led, labelling.forums) if led else None
         data = TrainingSet(reranking, labelling.forums)
         classifiers["reranking"] = data.new_classifier(settings.hidden)
         _start_from(classifiers["reranking"], classifiers["plain"])
-        shorter = settings._replace(steps=settings.steps // 2)
+        _trust_the_transformer(classifiers["reranking"])
+        shorter = settings.for_reranking()
         _fit(classifiers["reranking"], labelling.requires_grad_(False), data, taught, shorter)
     return classifiers
 
@@ -125,6 +139,14 @@ class Labelling(nn.Module):
         return log_duplicate + functional.logsigmoid(share_logit) - dilution
 
 
+class KnownPairs(NamedTuple):
+    """Pairs whose label is sure."""
+
+    features: Tensor
+    labels: Tensor
+    chances: Tensor  # of being drawn, in proportion
+
+
 class TrainingSet:
     def __init__(self, parts: Sequence[Examples], forums: list[str]) -> None:
         def joined(field: str) -> Tensor:
@@ -140,11 +162,17 @@ class TrainingSet:
         self.forums = per_question([forums.index(part.forum) for part in parts])
         made, verdicts = joined("made_labels"), joined("verdicts")
         self.is_unsure = joined("exists") & (made == UNKNOWN)
-        # A series makes many more pairs than a repost, so the two classes are sampled apart.
-        self.made_same, self.made_different, self.judged = (
-            (self.features[kept].float(), labels[kept].float())
-            for labels, kept in ((made, made == 1), (made, made == 0), (verdicts, verdicts >= 0))
+        # The two classes are sampled apart, and a post with many such pairs counts for no more than
+        # a post with one. One of a long series counts for less: those are many, and soon learned.
+        same, different = (kept.sum(1).clamp(min=1) for kept in (made == 1, made == 0))
+        self.made_same = self._known(made, made == 1, 1 / same)
+        is_foreign = self.features[:, 0, self.names.index("question_known_share")] < FOREIGN
+        chances = different**-1.5 * (1 + FOREIGN_BOOST * is_foreign)
+        self.made_different = self._known(made, made == 0, chances)
+        shares = per_question(
+            [TITLES_VERDICT_SHARE if part.lacks_bodies else 1.0 for part in parts]
         )
+        self.judged = self._known(verdicts, verdicts != UNKNOWN, shares)
 
         # Each kind of forum has an equal share, and within it a forum counts by its links' root.
         sizes = [
@@ -156,6 +184,11 @@ class TrainingSet:
         self.chances = per_question(
             [size / totals[p.kind] / len(p.exists) for p, size in zip(parts, sizes, strict=True)]
         )
+
+    def _known(self, labels: Tensor, kept: Tensor, chances: Tensor) -> KnownPairs:
+        """`chances` has a value for each question."""
+        chances = chances[:, None].expand_as(kept)[kept]
+        return KnownPairs(self.features[kept].float(), labels[kept].float(), chances)
 
     def sample(self, count: int) -> Tensor:
         return torch.multinomial(self.chances, count, replacement=True)
@@ -182,6 +215,14 @@ def _start_from(classifier: PairClassifier, trained: PairClassifier) -> None:
             (values.zero_() if values.dim() > 1 else values)[..., columns] = state[name]
 
 
+@torch.no_grad()
+def _trust_the_transformer(classifier: PairClassifier) -> None:
+    """Start with a large weight on its cosine. From zero, a short fit leaves it far too small."""
+    column = classifier.features.index("transformer_cosine")
+    classifier.linear.weight[0, column] = START_SLOPE * classifier.scale[column]
+    classifier.linear.bias -= START_SLOPE * (EVEN_COSINE - classifier.mean[column])
+
+
 def _fit(
     classifier: PairClassifier,
     labelling: Labelling,
@@ -189,10 +230,10 @@ def _fit(
     taught: TrainingSet | None,
     settings: Settings,
 ) -> None:
-    def sure_loss(features: Tensor, labels: Tensor) -> Tensor | float:
+    def sure_loss(features: Tensor, labels: Tensor, chances: Tensor) -> Tensor | float:
         if not len(labels):
             return 0
-        rows = torch.randint(len(labels), (PAIRS_PER_BATCH,))
+        rows = torch.multinomial(chances, PAIRS_PER_BATCH, replacement=True)
         return functional.binary_cross_entropy_with_logits(classifier(features[rows]), labels[rows])
 
     def distillation_loss() -> Tensor | float:
@@ -204,9 +245,7 @@ def _fit(
             taught.features[rows, :CANDIDATES].float(),
             taught.is_unsure[rows, :CANDIDATES],
         )
-        logits = classifier(
-            features[..., [taught.names.index(name) for name in classifier.features]]
-        )
+        logits = classifier(features)
         cosines = features[..., taught.names.index("transformer_cosine")]
         # The near pairs matter most, and the teacher has no say in the level of the logits.
         targets = settings.teacher_slope * cosines

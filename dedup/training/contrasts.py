@@ -10,11 +10,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from importlib.resources import files
 from random import Random
+from string import ascii_uppercase
 
 import numpy as np
 
 from dedup.models.lexical import CAPITALIZED, Lexicon, WordClass
 from dedup.records import Text
+from dedup.text.logs import split_sections
 from dedup.text.tfidf import CorpusStats, terms
 
 Antonyms = list[
@@ -24,7 +26,7 @@ Antonyms = list[
 WORDS = tomllib.loads((files("dedup.training") / "words.toml").read_text())
 CLASSES = {WordClass[name.upper()]: words.split() for name, words in WORDS["classes"].items()}
 MIN_ROOT_LENGTH, MIN_TASK_WORDS = 4, 3
-MAX_SERIES, MAX_REPOSTS = 6, 3
+MAX_SERIES, MAX_REPOSTS, FLOOD_SIZE = 6, 3, 40
 
 FUNCTION_WORDS = "|".join(word for kind in list(WordClass)[1:7] for word in CLASSES[kind])
 AUXILIARY = "is|are|was|were|do|does|did|can|could|should|would|will|has|have"
@@ -55,6 +57,10 @@ NEGATIONS = [
 ]
 OPENINGS = "Help: {}", "Question about {}", "{} (updated)", "{} - any ideas?", "Issue: {}"
 PLEAS = "please", "again", "urgent", "anyone", "help", "thanks", "newbie here", "still stuck"
+ASKING = re.compile(r"how (?:to|(?:do|can|should|could|does) (?:I|you|we|one)) ", re.IGNORECASE)
+ASKINGS = "How to", "How do I", "How can one", "Best way to", "Is it possible to", "Need to"
+GREETINGS = "Hello,", "Please,", "Simple question:", "Beginner:", "So"
+SOON = "now", "today", "asap", "fast", "right away"
 CLOSINGS = "Any help is welcome.", "Sorry to ask again.", "Please help", "Nobody has replied yet."
 
 
@@ -97,6 +103,7 @@ class Rewriter:
         self._names = sorted({name for text in texts for name in self._names_in(text.title)})
         self._words = [word for text in texts for word in CONTENT_WORD.findall(text.title)]
         self._counts = Counter(map(str.lower, self._words))
+        self._errors = sorted({line for text in texts for line in split_sections(text.body).errors})
         self._opposites: dict[str, list[str]] = defaultdict(list)
         for one, other in antonyms:
             for words, opposites in ((one, other), (other, one)):
@@ -105,7 +112,8 @@ class Rewriter:
 
     @property
     def different(self) -> list[Callable[[Text], list[Text]]]:
-        return [self.reverse, self.negate, self.oppose, self.rename, self.renumber, self.retarget]
+        series = [self.rename, self.renumber, self.retarget, self.refile, self.flood]
+        return [self.reverse, self.negate, self.oppose, *series]
 
     @property
     def same(self) -> list[Callable[[Text], list[Text]]]:
@@ -161,6 +169,34 @@ class Rewriter:
             if other not in text.title.lower()
         ]
 
+    def refile(self, text: Text) -> list[Text]:
+        """Reports that a program files in one form, each with another error."""
+        if len(self._errors) <= MAX_SERIES or not text.body:
+            return []
+        prose, errors, _ = split_sections(text.body)
+        if not errors:
+            return []
+        form = prose[: self._rng.choice([0, 1, 2, 4])]
+        others = self._rng.sample(self._errors, self._rng.randint(2, 4))
+        lines = (line if split_sections(line).errors else f"Error: {line}" for line in others)
+        return [Text(text.title, "\n".join([*form, line])) for line in lines if line not in errors]
+
+    def flood(self, text: Text) -> list[Text]:
+        """Spam: one post many times over, each time with another name and another code."""
+        if not self._names:
+            return []
+        words, rng = text.title.rstrip("?.").split(), self._rng
+        place, letters = rng.randint(1, len(words) + 1), rng.choice([0, 0, 1, 2])
+        names = rng.choices(self._names, k=rng.choice([FLOOD_SIZE // 5, FLOOD_SIZE]))
+        body = rng.choice(["", text.body[: rng.choice([100, 300])]])
+        made = []
+        for _ in range(FLOOD_SIZE):
+            code = "".join(rng.choices(ascii_uppercase, k=letters)) + str(rng.randrange(10**5))
+            made.append(
+                Text(" ".join([*words[:place], rng.choice(names), *words[place:], code]), body)
+            )
+        return made
+
     def reorder(self, text: Text) -> list[Text]:
         if found := COORDINATED.search(text.title):
             return [Text(_exchange(found), text.body)]
@@ -198,6 +234,18 @@ class Rewriter:
                 lines.append(self._rng.choice(CLOSINGS))
             copies.append(Text(title, "\n".join(lines)))
         return copies
+
+    def reword(self, text: Text) -> list[Text]:
+        """One question many times over, with other filler words. These are all duplicates."""
+        rng, made = self._rng, []
+        for _ in range(FLOOD_SIZE):
+            title = text.title.rstrip("?.")
+            if found := ASKING.match(title):
+                title = f"{rng.choice(ASKINGS)} {title[found.end() :]}"
+            title = re.sub(r"\b(?:a|the|my)\b", lambda _: rng.choice(["a", "the", "my"]), title)
+            parts = rng.choice(["", *GREETINGS]), title, rng.choice(["", *PLEAS, *SOON])
+            made.append(Text(" ".join(filter(None, parts)) + rng.choice(["", "?", "!"]), text.body))
+        return made
 
     def _series_length(self) -> int:
         return self._rng.choice([1, self._rng.randint(1, MAX_SERIES)])

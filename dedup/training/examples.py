@@ -1,9 +1,9 @@
 """The classifier's training examples: the job's own candidates, with their features."""
 
 import codecs
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from random import Random
 
 import numpy as np
@@ -12,26 +12,28 @@ import torch
 from dedup.evaluation.backtest import encode_all
 from dedup.models.base import CandidateLists
 from dedup.models.distilled import DistilledModel
-from dedup.models.encoder import or_lexical
-from dedup.models.features import CANDIDATES, RERANKED_CANDIDATES
+from dedup.models.encoder import FOREIGN, or_lexical
+from dedup.models.features import CANDIDATES
 from dedup.models.lexical import Post
 from dedup.models.transformer import as_passage, with_cosines
 from dedup.records import Text
-from dedup.retrieval.candidates import nearest_older
+from dedup.retrieval.candidates import NO_ROW, Candidates, merged, nearest_older
 from dedup.retrieval.flat import FlatIndex
 from dedup.text.tfidf import CorpusStats
 from dedup.training.contrasts import Antonyms
-from dedup.training.forums import LabelledForum
+from dedup.training.forums import NO_AUTHOR, POSTS_PER_FLOOD, LabelledForum
 from dedup.training.teacher import Teacher
 
-log = logging.getLogger(__name__)
-
 MIN_LINKS_FOR_VARIANTS = 250
-SMALL_SAMPLES, CIPHER_POSTS = 8, 2400
+SMALL_SAMPLES, CIPHER_POSTS, MINORITY_POSTS = 8, 2400, 100
+FLOOD_REPEATS, NEAREST_KNOWN = 40, 2
 POSTS_PER_CONTRAST, MAX_CONTRASTS_PER_RULE = 60, 300
 UNLINKED_QUESTIONS = 1200  # at least about so many are kept of each forum, or one for each link
 SHORT_LIST_SHARE = 0.3
-LABELLED_CHARACTERS, UNLABELLED_CHARACTERS = 1_600_000, 2_000_000  # the most that the teacher reads
+# The teacher is slow. Of a large forum it reads the judged questions, so many characters of linked
+# ones, and half as many of those made by rule, each with a few of its nearest older questions.
+TEACHER_CHARACTERS, TEACHER_NEIGHBOURS = 36_000, 4
+WHOLE_FORUM_SHARE = 0.3  # once those are this much of a forum, it reads the rest too
 UNKNOWN = -1
 
 
@@ -42,6 +44,8 @@ class Examples:
     forum: str
     kind: str
     is_unlabelled: bool
+    lacks_bodies: bool  # which the forum has
+    is_whole: bool  # if not, the candidates come from a part of the forum
     names: list[str]
     features: torch.Tensor
     exists: np.ndarray
@@ -59,6 +63,8 @@ class Variant:
     stats: CorpusStats
     share: float = 1
     plain_texts: list[Text] | None = None  # for the teacher, if the forum's are in a cipher
+    lacks_bodies: bool = False
+    has_all_links: bool = False  # as it is so small a sample that hardly a duplicate is unlinked
 
 
 def variants(forum: LabelledForum, antonyms: Antonyms, seed: int) -> Iterator[Variant]:
@@ -70,7 +76,8 @@ def variants(forum: LabelledForum, antonyms: Antonyms, seed: int) -> Iterator[Va
         # With bodies only the rules for series and reposts apply, and fewer of those suffice.
         count = min(count, MAX_CONTRASTS_PER_RULE // 5) if real.has_bodies else count
         augmented = real.with_contrasts(antonyms, count, Random(int(rng.integers(2**32))))
-        return Variant(augmented, CorpusStats.fit(real.texts), share)
+        lacks_bodies = forum.has_bodies and not real.has_bodies
+        return Variant(augmented, CorpusStats.fit(real.texts), share, lacks_bodies=lacks_bodies)
 
     has_many_links = forum.is_duplicate.sum() >= MIN_LINKS_FOR_VARIANTS
     forms = [forum]
@@ -84,75 +91,137 @@ def variants(forum: LabelledForum, antonyms: Antonyms, seed: int) -> Iterator[Va
             yield with_contrasts(sample, 0.1)
     # The tower cannot read ROT13. The teacher reads the plain text, as a multilingual model would.
     sample = forum.linked_sample(CIPHER_POSTS, rng)
-    texts = [Text(*(codecs.encode(part, "rot13") for part in text)) for text in sample.texts]
+    texts = list(map(_enciphered, sample.texts))
     yield Variant(replace(sample, texts=texts), CorpusStats.fit(texts), 0.25, sample.texts)
+    yield from _unusual_variants(forms, antonyms, rng)
+
+
+def _unusual_variants(
+    forms: Sequence[LabelledForum], antonyms: Antonyms, rng: np.random.Generator
+) -> Iterator[Variant]:
+    # Where few posts are in a language, even its commonest words look rare, and so telling.
+    for form in forms:
+        short = np.argsort([len(text.title) for text in form.texts], kind="stable")
+        rows = rng.permutation(short[: len(short) // 3])[:MINORITY_POSTS]
+        sample = form.subset(np.sort(rows))
+        is_foreign = rng.random(len(rows)) < 0.6
+        texts = [_enciphered(t) if is_foreign[n] else t for n, t in enumerate(sample.texts)]
+        stats = CorpusStats.fit(sample.texts)
+        yield Variant(replace(sample, texts=texts), stats, 0.25, has_all_links=True)
+
+    # Crowded lists are a series if names and codes differ, and a cluster if only fillers do.
+    sample = forms[-1].linked_sample(3 * MINORITY_POSTS, rng)
+    seed = int(rng.integers(2**32))
+    flooded = sample.with_contrasts(antonyms, 3 * POSTS_PER_FLOOD, Random(seed), only_floods=True)
+    # The flood came after the statistics were fitted, or else its words are the forum's commonest.
+    crowd = [flooded.texts[row] for row, source in flooded.made_from.items() if source % 2]
+    yield Variant(flooded, CorpusStats.fit(sample.texts + crowd * FLOOD_REPEATS), 0.25)
+
+
+def _enciphered(text: Text) -> Text:
+    return Text(*(codecs.encode(part, "rot13") for part in text))
 
 
 def mine(
-    model: DistilledModel, variant: Variant, teacher: Teacher, seed: int
+    model: DistilledModel, variant: Variant, teacher: Teacher | None, seed: int
 ) -> tuple[Examples, Examples | None]:
-    """Examples without the teacher's cosine, and with it if the teacher can afford the forum."""
+    """Examples of the tower's candidates, and of their union with the teacher's."""
     rng, forum, stats = np.random.default_rng(seed), variant.forum, variant.stats
     records = encode_all(model, forum.texts, stats)
-    lists, weights = _sample_lists(model, forum, records, stats, rng)
-    plain = _examples(model, variant, _cut(lists, [CANDIDATES], forum, rng), weights)
-
-    texts = variant.plain_texts or forum.texts
-    costs = np.cumsum([len(as_passage(text)) for text in texts])
-    if forum.is_unlabelled:
-        texts = texts[: costs.searchsorted(UNLABELLED_CHARACTERS)]
-    elif costs[-1] > LABELLED_CHARACTERS:
-        log.info("%s is too long for the teacher: only the plain classifier reads it.", forum.name)
-        return plain, None
-    vectors = teacher.encode([as_passage(Post.of(text, stats).text) for text in texts])
-    if variant.plain_texts is None:
-        vectors = torch.nn.functional.normalize(or_lexical(vectors, records[: len(texts)]))
-    if len(texts) < len(records):  # the oldest posts are a forum in themselves
-        lists, weights = _sample_lists(model, forum, records[: len(texts)], stats, rng)
-    lists = _cut(lists, [CANDIDATES, RERANKED_CANDIDATES], forum, rng)
-    lists = with_cosines(lists, vectors.numpy(), teacher.settings)
-    return plain, _examples(model, variant, lists, weights)
-
-
-def _sample_lists(
-    model: DistilledModel,
-    forum: LabelledForum,
-    records: np.ndarray,
-    stats: CorpusStats,
-    rng: np.random.Generator,
-) -> tuple[CandidateLists, np.ndarray]:
-    """Every labelled question, and of the others mostly those that have a near candidate."""
-    first_row = {text: row for row, text in reversed(list(enumerate(forum.texts[: len(records)])))}
+    first_row = {text: row for row, text in reversed(list(enumerate(forum.texts)))}
     distinct = np.sort(list(first_row.values()))  # the job does not score exact duplicates
-    vectors, queries = model.search_vectors(records[distinct]), np.arange(1, len(distinct))
+    vectors = model.search_vectors(records)
+    nearest = _search(vectors, distinct, distinct[1:])
+    sample, weights = _sample_questions(forum, nearest, rng)
+    plain = _examples(model, variant, _lists(variant, records, _cut(forum, [sample], rng)), weights)
+    if not teacher:
+        return plain, None
+
+    questions, read = _choose_for_teacher(variant, nearest, np.random.default_rng(seed))
+    if is_whole := len(read) >= WHOLE_FORUM_SHARE * len(distinct) and variant.share == 1:
+        read = distinct
+    else:
+        # The share of these questions that have a link says nothing of the forum.
+        sample, weights = _search(vectors, read, questions), np.zeros(len(questions))
+    if not len(sample.rows):
+        return plain, None
+    texts = variant.plain_texts or forum.texts
+    found = teacher.encode([as_passage(Post.of(texts[row], stats).text) for row in read])
+    if variant.plain_texts is None:
+        found = torch.nn.functional.normalize(or_lexical(found, records[read]))
+    embeddings = np.zeros((len(records), found.shape[1]), np.float32)
+    embeddings[read] = found.numpy()
+    both = _cut(forum, [sample, _search(embeddings, read, sample.rows)], rng)
+    lists = with_cosines(_lists(variant, records, both), embeddings, teacher.settings)
+    return plain, replace(_examples(model, variant, lists, weights), is_whole=is_whole)
+
+
+def _search(vectors: np.ndarray, among: np.ndarray, rows: np.ndarray) -> Candidates:
+    """The nearest older rows of those `among`, which include the `rows`."""
+    vectors, queries = vectors[among], among.searchsorted(rows)
     similarities, nearest = nearest_older(
-        vectors, FlatIndex(vectors), queries, np.zeros_like(queries), RERANKED_CANDIDATES
+        vectors, FlatIndex(vectors), queries, np.zeros_like(queries), CANDIDATES
     )
-    rows, is_labelled = distinct[1:], forum.is_duplicate | ~forum.is_real
-    is_labelled[[newer for newer, _ in forum.judged]] = True
-    quantiles = similarities[:, 0].argsort().argsort() / len(rows)
-    wanted = max(UNLINKED_QUESTIONS * (1 + forum.is_unlabelled), forum.is_duplicate.sum()) / len(
-        rows
-    )
-    chances = np.where(is_labelled[rows], 1, (wanted * (0.4 + 6 * quantiles**9)).clip(max=1))
+    return Candidates(rows, among[nearest], similarities, np.full(len(rows), NO_ROW))
+
+
+def _sample_questions(
+    forum: LabelledForum, nearest: Candidates, rng: np.random.Generator
+) -> tuple[Candidates, np.ndarray]:
+    """Every labelled question, and of the others mostly those that have a near candidate.
+
+    Each has a weight: how many of the forum's questions it stands for.
+    """
+    rows, is_labelled = nearest.rows, forum.is_duplicate | ~forum.is_real | forum.is_judged
+    quantiles = nearest.similarities[:, 0].argsort().argsort() / len(rows)
+    wanted = max(UNLINKED_QUESTIONS * (1 + forum.is_unlabelled), forum.is_duplicate.sum())
+    chances = wanted / len(rows) * (0.4 + 6 * quantiles**9)
+    chances = np.where(is_labelled[rows], 1, chances.clip(max=1))
     kept = rng.random(len(rows)) < chances
-    rows, older, exists = rows[kept], distinct[nearest[kept]], np.isfinite(similarities[kept])
-    odds = stats.log_odds_at(rows[:, None] - older)
-    return CandidateLists(records, rows, older, exists, odds), 1 / chances[kept]
+    return nearest.take(kept), 1 / chances[kept]
 
 
-def _cut(
-    lists: CandidateLists, counts: Sequence[int], forum: LabelledForum, rng: np.random.Generator
-) -> CandidateLists:
-    """Lists of these lengths, and some shorter, as a config or a file of pairs may ask for."""
-    size, width = len(lists.questions), max(counts)
-    is_short = rng.random(size) < SHORT_LIST_SHARE
-    is_short &= ~np.isin(lists.questions, [newer for newer, _ in forum.judged])
-    lengths = np.where(is_short, rng.choice([1, 2, 5, 10, 10], size), rng.choice(counts, size))
-    return lists._replace(
-        candidates=lists.candidates[:, :width],
-        exists=lists.exists[:, :width] & (np.arange(width) < lengths[:, None]),
-        gap_log_odds=lists.gap_log_odds[:, :width],
+def _choose_for_teacher(
+    variant: Variant, nearest: Candidates, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The questions to learn from with the teacher, and the posts that it must read for them."""
+    forum, rows = variant.forum, nearest.rows
+    length = np.mean([len(as_passage(text)) for text in forum.texts])
+    count = int(TEACHER_CHARACTERS * variant.share**1.5 / length)
+    order = rng.permutation(rows)
+    linked = order[(forum.is_duplicate & forum.is_real)[order]][:count]
+    made = order[~forum.is_real[order]][: count // 2]
+    questions = np.unique(np.r_[rows[forum.is_judged[rows]], linked, made])
+    own = nearest.take(rows.searchsorted(questions))
+    is_near = np.arange(CANDIDATES) < TEACHER_NEIGHBOURS
+    # A linked question's original may be one that the tower misses.
+    originals = np.unique(forum.groups, return_index=True)[1][
+        np.unique(forum.groups, return_inverse=True)[1][questions]
+    ]
+    judged = [older for _, older in forum.judged]
+    read = np.unique(np.r_[questions, own.older[own.exists & is_near], originals, judged])
+    return questions, np.intersect1d(read, np.r_[0, rows]).astype(int)
+
+
+def _cut(forum: LabelledForum, found: Sequence[Candidates], rng: np.random.Generator) -> Candidates:
+    """The retrievers' union. Some lists are short, as a config or a file of pairs may ask for."""
+    rows = found[0].rows
+    is_short = (rng.random(len(rows)) < SHORT_LIST_SHARE) & ~forum.is_judged[rows]
+    lengths = np.where(is_short, rng.choice([1, 2, 5, 10, 10], len(rows)), CANDIDATES)
+    is_kept = np.arange(CANDIDATES) < lengths[:, None]
+    cut = (one._replace(similarities=np.where(is_kept, one.similarities, -np.inf)) for one in found)
+    return reduce(merged, cut)
+
+
+def _lists(variant: Variant, records: np.ndarray, candidates: Candidates) -> CandidateLists:
+    rows, older, authors = candidates.rows, candidates.older_or_own, variant.forum.authors
+    return CandidateLists(
+        records,
+        rows,
+        older,
+        candidates.exists,
+        variant.stats.log_odds_at(rows[:, None] - older),
+        same_author=(authors[rows, None] == authors[older]) & (authors[older] != NO_AUTHOR),
     )
 
 
@@ -167,6 +236,10 @@ def _examples(
     is_linked = (forum.groups[rows] == forum.groups[older]) & lists.exists
     sources = forum.groups[forum.sources]
     is_made = (sources[rows] == sources[older]) & ~(forum.is_real[rows] & forum.is_real[older])
+    if variant.has_all_links:
+        is_foreign = lists.records["known_share"] < 255 * FOREIGN
+        is_nearest = np.arange(older.shape[1]) % CANDIDATES < NEAREST_KNOWN
+        is_made = ~is_linked & is_nearest & is_foreign[rows] & is_foreign[older]
     verdicts = np.full(older.shape, UNKNOWN)
     for (newer, original), is_duplicate in forum.judged.items():
         verdicts[(rows == newer) & (older == original) & lists.exists] = is_duplicate
@@ -174,6 +247,8 @@ def _examples(
         forum=forum.name,
         kind=forum.kind,
         is_unlabelled=forum.is_unlabelled,
+        lacks_bodies=variant.lacks_bodies,
+        is_whole=True,
         names=list(features),
         features=torch.cat(batches),
         exists=lists.exists,

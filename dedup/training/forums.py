@@ -19,6 +19,9 @@ from dedup.training.contrasts import Antonyms, Rewriter
 MAX_POSTS = 20_000
 MIN_UNLABELLED_POSTS, MIN_LINKED_SHARE = 1000, 0.005
 NEAR = 30  # posts
+NO_AUTHOR = 0
+POSTS_PER_FLOOD = 30  # a flood is that much rarer than the other rules, as it is so long
+SAME_AUTHOR_SHARE = 0.4  # of the posts that are made by rule
 QUESTIONS, LINKS, VERDICTS = "questions.csv.gz", "links.csv", "verdicts.csv"
 ENDS = "duplicate_id", "original_id"
 
@@ -34,6 +37,7 @@ class LabelledForum:
     kind: str  # training gives each kind an equal share
     texts: list[Text]
     groups: np.ndarray
+    authors: np.ndarray  # a number for each, or NO_AUTHOR
     judged: dict[tuple[int, int], bool] = field(default_factory=dict)  # by newer and older row
     made_from: dict[int, int] = field(default_factory=dict)  # by the row of a post made by rule
 
@@ -62,11 +66,13 @@ class LabelledForum:
             for newer, older, is_duplicate in verdicts.to_numpy()
             if newer in ids and older in ids
         }
+        names = posts["author"] if "author" in posts else pd.Series("", posts.index)
         return cls(
             str(folder),
             folder.resolve().parent.name,
             texts,
             _components(len(texts), ends[(ends >= 0).all(1)]),
+            pd.factorize(names.where(names != ""))[0] + 1,
             judged,
         )
 
@@ -80,7 +86,8 @@ class LabelledForum:
         is_small = np.bincount(topics)[topics] < MAX_POSTS / 20  # one topic must not fill the forum
         kept = rng.permutation(np.lexsort((topics, ~is_small))[:MAX_POSTS])
         groups = _components(len(titles), ends[labels])[kept]
-        return cls(name, "pairs", [Text(title) for title in titles[kept]], groups)
+        texts = [Text(title) for title in titles[kept]]
+        return cls(name, "pairs", texts, groups, np.full(len(kept), NO_AUTHOR))
 
     @property
     def is_duplicate(self) -> np.ndarray:
@@ -88,6 +95,11 @@ class LabelledForum:
         is_repeated = np.ones(len(self.groups), bool)
         is_repeated[np.unique(self.groups, return_index=True)[1]] = False
         return is_repeated
+
+    @property
+    def is_judged(self) -> np.ndarray:
+        """Whether each post is the newer of a pair with a verdict."""
+        return np.isin(np.arange(len(self.texts)), [newer for newer, _ in self.judged])
 
     @property
     def is_unlabelled(self) -> bool:
@@ -114,9 +126,8 @@ class LabelledForum:
         return replace(self, texts=[Text(t.title) for t in self.texts])
 
     def subset(self, rows: np.ndarray) -> "LabelledForum":
-        return LabelledForum(
-            self.name, self.kind, [self.texts[row] for row in rows], self.groups[rows]
-        )
+        texts = [self.texts[row] for row in rows]
+        return LabelledForum(self.name, self.kind, texts, self.groups[rows], self.authors[rows])
 
     def linked_sample(self, size: int, rng: np.random.Generator) -> "LabelledForum":
         """Some of the groups, each with all its posts."""
@@ -132,24 +143,32 @@ class LabelledForum:
             members = [rng.permutation(np.flatnonzero(self.groups == g))[:4] for g in wanted]
             yield self.subset(np.unique(np.concatenate([rows, *members])))
 
-    def with_contrasts(self, antonyms: Antonyms, per_rule: int, rng: Random) -> "LabelledForum":
+    def with_contrasts(
+        self, antonyms: Antonyms, per_rule: int, rng: Random, only_floods: bool = False
+    ) -> "LabelledForum":
         """Add posts made by rule, each soon after its source or at any later time."""
         rewriter, size = Rewriter(self.texts, antonyms, rng), len(self.texts)
-        texts, groups = list(self.texts), self.groups.tolist()
+        texts, groups, authors = list(self.texts), self.groups.tolist(), self.authors.tolist()
         times, sources = list(map(float, range(size))), []
         is_linked = np.isin(self.groups, self.groups[self.is_duplicate])
-        for rule in (*rewriter.different, *rewriter.same):
+        floods = rewriter.flood, rewriter.reword
+        for rule in floods if only_floods else (*rewriter.different, *rewriter.same):
             rows = rng.sample(range(size), size)
             count = per_rule
             if rule == rewriter.repost:  # links are scarcest where a question comes a third time
                 rows.sort(key=lambda row: not is_linked[row] or rng.random() < 1 / 2)
                 count += 2
+            elif rule in floods:
+                count = -(-count // POSTS_PER_FLOOD)
             made = ((row, new) for row in rows if (new := rule(self.texts[row])))
             for row, new in islice(made, count):
                 span = rng.choice([NEAR, size - row])
+                if has_one_author := rng.random() < SAME_AUTHOR_SHARE:
+                    authors[row] = authors[row] or -1 - row
                 for text in new:
                     texts.append(text)
-                    groups.append(groups[row] if rule in rewriter.same else -len(groups))
+                    authors.append(authors[row] if has_one_author else NO_AUTHOR)
+                    groups.append(-len(groups) if rule in rewriter.different else groups[row])
                     times.append(row + 0.5 + span * rng.random())
                     sources.append(row)
         order = np.argsort(times, kind="stable")
@@ -157,9 +176,8 @@ class LabelledForum:
         judged = {(moved[one], moved[other]): label for (one, other), label in self.judged.items()}
         texts = [texts[row] for row in order]
         made_from = dict(zip(moved[size:].tolist(), moved[sources].tolist(), strict=True))
-        return LabelledForum(
-            self.name, self.kind, texts, np.array(groups)[order], judged, made_from
-        )
+        columns = np.array(groups)[order], np.array(authors)[order]
+        return LabelledForum(self.name, self.kind, texts, *columns, judged, made_from)
 
 
 def _components(size: int, links: np.ndarray) -> np.ndarray:

@@ -72,6 +72,24 @@ def test_a_template_does_not_make_posts_alike(new_database):
     assert forum.groups() == [group - {15} for group in EXAMPLE_CLUSTERS]
 
 
+def test_an_excerpt_is_not_spent_on_the_template(new_database):
+    rows = [row | {"body": TEMPLATE.format(row["body"] or "")} for row in example_rows()]
+    forum = Forum(new_database("sqlite"), rows)
+    forum.run()
+    excerpts = [row["question_excerpt"] for row in forum.export()]
+    assert any(excerpt.startswith("Describe the problem: ") for excerpt in excerpts)
+    assert not any("…" in excerpt and "manual" in excerpt for excerpt in excerpts)
+
+
+def test_posts_that_are_only_a_label_and_a_picture_are_no_duplicates(lite):
+    for number in (40, 41):
+        lite.add(
+            {"id": number, "title": "[BUG]", "body": f"![image](https://example.org/{number})"}
+        )
+    lite.run()
+    assert not [pair for pair in lite.pairs() if 41 in pair]
+
+
 def test_a_template_left_blank_does_not_make_posts_alike(lite):
     untouched = (7, 8, 9, 14, 16, 17, 19, 21)
     for number in untouched:

@@ -11,7 +11,7 @@ from tests.toy_forum import close, on_one_topic, review, toy_forum
 def reviewed(new_database):
     forum, _ = toy_forum(new_database("sqlite"), 500)
     forum.run()
-    review(forum, sorted(forum.pairs())[::4])
+    review(forum, sorted(forum.pairs())[::8])
     return forum
 
 
@@ -31,14 +31,14 @@ def test_the_threshold_is_the_lowest_that_keeps_the_precision():
 
 def test_a_precision_is_met_remembered_and_replaced_by_a_threshold(reviewed):
     thresholds = []
-    for aim in (0.5, 0.7):
+    for aim in (0.88, 0.96):
         summary = reviewed.run("--precision", aim)
         assert (summary["precision"], summary["pairs_scored"]) == (aim, 0)
         flagged = [p for p, score in reviewed.pairs().items() if score >= summary["threshold"]]
-        assert np.mean([on_one_topic(reviewed, p) for p in flagged]) == pytest.approx(aim, abs=0.1)
+        assert np.mean([on_one_topic(reviewed, p) for p in flagged]) == pytest.approx(aim, abs=0.05)
         thresholds.append(summary["threshold"])
     assert thresholds[0] < thresholds[1] == reviewed.run()["threshold"]
-    assert package.run(reviewed.url, precision=0.5).threshold == thresholds[0]
+    assert package.run(reviewed.url, precision=0.88).threshold == thresholds[0]
 
     configure("match.precision = 0.9")
     assert reviewed.run("--threshold", 0.7)["precision"] is None
@@ -47,11 +47,11 @@ def test_a_precision_is_met_remembered_and_replaced_by_a_threshold(reviewed):
 
 
 def test_a_precision_outlives_its_verdicts_with_a_warning(reviewed):
-    judged = sorted(reviewed.pairs())[::4]
+    judged = sorted(reviewed.pairs())[::8]
     reviewed.run("--precision", 0.9)
     reviewed.judge(dict.fromkeys(judged, "undo"))
     summary = reviewed.run()
-    assert (summary["threshold"], summary["precision"]) == (0.75, None)
+    assert (summary["threshold"], summary["precision"]) == (0.55, None)
     assert "5 rejected" in summary["warnings"][0]
 
 

@@ -123,7 +123,7 @@ def test_a_shared_error_line_counts(model):
 )
 def test_foreign_posts_match_by_their_words_alone(model, titles):
     texts = list(map(Text, titles))
-    assert last_against(model, *texts).max() < 0.5
+    assert last_against(model, *texts).max() < model.threshold / 2
     scores = last_against(model, *texts, Text(f"{titles[0]} !!"))
     assert scores[0] > model.threshold > scores[1:].max()
 

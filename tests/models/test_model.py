@@ -60,7 +60,7 @@ def test_word_order_counts(model):
     ]
     records = model.encode(list(map(Text, titles)), STATS)
     same, reverse = model.predict(records[[0, 0]], records[1:])[:, 0]
-    assert same > reverse + 0.3
+    assert same > reverse + 1
 
 
 def test_exact_words_bring_bug_reports_together(model):
