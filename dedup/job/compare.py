@@ -15,7 +15,7 @@ from dedup.evaluation.backtest import encode_all, match_all
 from dedup.executors.local import LocalExecutor
 from dedup.io.batches import batched, progress
 from dedup.job.context import Models
-from dedup.job.ingest import ANY_WORD, MAX_FIELD_LENGTH
+from dedup.job.ingest import MAX_FIELD_LENGTH
 from dedup.job.policy import PolicyFilter
 from dedup.models.base import Model
 from dedup.records import IDENTICAL, Entry, Pair, Question, Text, age_order
@@ -34,6 +34,7 @@ from dedup.scoring.settings import with_remembered_models
 from dedup.sources import Source
 from dedup.store.metadata import Metadata
 from dedup.store.views import Post, excerpt
+from dedup.text.boilerplate import has_words
 from dedup.text.digests import digest, text_digest
 from dedup.text.markup import clean, one_line
 from dedup.text.tfidf import CorpusStats, sample_evenly
@@ -92,15 +93,11 @@ def read_items(source: Source, policy: Policy) -> list[Item]:
 def _cleaned(questions: Sequence[Question]) -> list[Item]:
     items = []
     for question, text in zip(questions, map(clean, questions), strict=True):
-        if _has_words(text):
+        if has_words(text):
             url = one_line(question.url[:MAX_FIELD_LENGTH])
             post = Post(question.id, text.title, excerpt(text.body), question.created_at, url)
             items.append(Item(post, text, text_digest(text), "".join(question.categories[:1])))
     return items
-
-
-def _has_words(text: Text) -> bool:
-    return any(map(ANY_WORD.search, text))
 
 
 def compare(new: list[Item], old: list[Item], config: Config) -> Comparison:
@@ -165,5 +162,5 @@ def score_pairs(model: Model, pairs: Sequence[tuple[Text, Text]]) -> np.ndarray:
         scores[start : start + BATCH_SIZE] = model.classify(*records)
     scores = scores.clip(max=MAX_MODEL_SCORE).round(DECIMALS)
     scores[[text_digest(first) == text_digest(second) for first, second in pairs]] = IDENTICAL
-    scores[[not all(map(_has_words, pair)) for pair in pairs]] = 0
+    scores[[not all(map(has_words, pair)) for pair in pairs]] = 0
     return scores

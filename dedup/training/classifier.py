@@ -32,7 +32,7 @@ from dedup.training.trainer import Trainer, scale_rates
 
 log = logging.getLogger(__name__)
 
-THRESHOLD = 0.55  # from which seven in ten of the training forums' pairs are duplicates
+THRESHOLD = 0.6  # from which seven in ten of the training forums' pairs are duplicates
 # The teacher is slow. It reads from so many forums: those with the most verdicts, and not so large
 # that a sample of them says little.
 TEACHER_FORUMS, TEACHER_POSTS = 9, 15_000

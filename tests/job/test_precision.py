@@ -51,7 +51,7 @@ def test_a_precision_outlives_its_verdicts_with_a_warning(reviewed):
     reviewed.run("--precision", 0.9)
     reviewed.judge(dict.fromkeys(judged, "undo"))
     summary = reviewed.run()
-    assert (summary["threshold"], summary["precision"]) == (0.55, None)
+    assert (summary["threshold"], summary["precision"]) == (0.6, None)
     assert "5 rejected" in summary["warnings"][0]
 
 

@@ -34,7 +34,8 @@ def test_an_export_tells_reposts_from_repeats(forum):
 
     add_authors(forum)
     summary = forum.run()
-    assert (summary["changed"], summary["encoded"], summary["pairs_scored"]) == (6, 0, 0)
+    assert (summary["changed"], summary["encoded"]) == (6, 0)
+    assert summary["pairs_scored"] > 0  # the author is an input of the score
     rows = by_pair(forum.export())
     assert [rows[pair]["kind"] for pair in [(15, 1), (11, 2), (18, 3)]] == [
         "repost",
