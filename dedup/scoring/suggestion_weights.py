@@ -28,7 +28,7 @@ WEIGHT_DECIMALS = 4
 MAX_LOGIT = 100  # whose exponential is far from overflowing
 L2 = 15  # on each weight's distance from its prior, in standard deviations of its feature
 TOLERANCE = 1e-6  # of the loss, relative; finer changes no ranking
-UNANSWERED_FACTOR = 0.5
+NO_ANSWER_FACTOR = 0.5
 FIRST_REFIT, REFIT_GROWTH = 60, 1.3  # labelled questions
 HELD_OUT_SHARE = 1 / 3  # the newest of them
 
@@ -62,13 +62,16 @@ def probabilities(weights: Weights, features: np.ndarray) -> np.ndarray:
 
 
 def scores(weights: Weights, features: np.ndarray) -> np.ndarray:
-    """The probabilities, lowered if nobody had replied to the likeliest topic.
+    """The probabilities, lowered if the likeliest topic had no reply or is the asker's own.
 
-    Helpers do point to unanswered reposts, so the order stays. But those answer nothing.
+    Helpers do point to such topics, so the order stays. But they seldom answer the question: one
+    has no answer, and the other has one that the asker has already read.
     """
+    if not len(features):
+        return np.empty(0)
     chances = probabilities(weights, features)
-    is_unanswered = len(chances) and not features[chances.argmax(), FEATURES.index("replies")]
-    return chances * UNANSWERED_FACTOR if is_unanswered else chances
+    best = dict(zip(FEATURES, features[chances.argmax()].tolist(), strict=True))
+    return chances * NO_ANSWER_FACTOR if best["same_author"] or not best["replies"] else chances
 
 
 def refit_sizes(labels: int) -> Iterator[int]:

@@ -29,13 +29,15 @@ def test_every_feature_has_a_shipped_weight():
     assert tuple(shipped_weights()) == FEATURES
 
 
-def test_an_unanswered_topic_keeps_its_rank_but_is_never_strong():
+def test_an_unanswered_or_own_topic_keeps_its_rank_but_is_never_strong():
     features = np.zeros((2, len(FEATURES)))
     features[0, FEATURES.index("meaning")] = 1
     best, other = scores({"meaning": 9}, features)
     assert other < best < STRONG
     features[0, FEATURES.index("replies")] = 1
     assert scores({"meaning": 9}, features)[0] > STRONG
+    features[0, FEATURES.index("same_author")] = 1
+    assert scores({"meaning": 9}, features)[0] == best
 
 
 def test_fitting_recovers_the_weights():
