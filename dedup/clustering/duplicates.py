@@ -46,7 +46,7 @@ class _UnionFind:
 
 
 def connected_components(links: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """For each end of a link, one name that it shares with all that links join it to."""
+    """Map each end of a link to a name that its whole connected component shares."""
     groups, ends = _UnionFind({}), set()
     for one, other in links:
         groups.join(one, other)
@@ -55,7 +55,7 @@ def connected_components(links: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 
 def undecided(pairs: Iterable[Pair], verdicts: Verdicts) -> list[Pair]:
-    """The pairs on which the verdicts say nothing, even by implication.
+    """Return the pairs on which the verdicts say nothing, even by implication.
 
     Confirmed pairs make groups of one question. Within a group, and between two groups that a
     rejection parts, there is nothing left to ask. Between any other two, the first pair is enough.

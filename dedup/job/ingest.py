@@ -28,7 +28,7 @@ GARBLED = re.compile("\ufffd|[\xc2\xc3\xd0\xd1][\xa1-\xbf]|\xe2\u20ac")
 
 
 def ingest(store: Store, cache: Cache, executor: Executor, changes: Changes) -> list[str]:
-    """Returns the warnings."""
+    """Clean and save the changed questions, and return warnings about their text."""
     if changes.row_hashes:
         cache.forget(ROW_HASHES)  # until the store agrees with it again
     with store.writing() as db:
@@ -65,7 +65,7 @@ def _warning(fault: str, ids: list[str]) -> str:
 
 
 def _clean_batch(spilled: bytes) -> tuple[list[CleanedRow], list[tuple[str, str]]]:
-    """The rows to store, and each fault with its question's id."""
+    """Return the rows to store, and each fault with its question's id."""
     rows, faults = [], []
     for *values, row_digest, title_digest in pickle.loads(spilled):
         question = Question._make(values)

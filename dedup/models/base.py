@@ -51,12 +51,12 @@ class CandidateLists(NamedTuple):
 
     @classmethod
     def of(cls, records: np.ndarray, questions: np.ndarray, candidates: np.ndarray) -> Self:
-        """Full lists, of posts that have no place in time."""
+        """Build lists in which every candidate exists, for posts whose dates are unknown."""
         shape = candidates.shape
         return cls(records, questions, candidates, np.ones(shape, bool), np.zeros(shape))
 
     def cosines(self, vectors: np.ndarray) -> np.ndarray:
-        """By question and candidate, given a unit vector for each record."""
+        """Return each question's cosine with each candidate, from the records' unit vectors."""
         own = vectors[self.questions]
         return np.column_stack([np.vecdot(own, vectors[column]) for column in self.candidates.T])
 
@@ -97,7 +97,7 @@ class Model(nn.Module, ABC):
         return None
 
     def encode_preprocessed(self, batch: Preprocessed) -> np.ndarray:
-        """The rest of `encode`."""
+        """Finish the encoding that the preprocessor began."""
         raise NotImplementedError
 
     def precompute_tower(self, count: int) -> AbstractContextManager[None]:
@@ -113,15 +113,18 @@ class Model(nn.Module, ABC):
         return torch.from_numpy(self.predict(first, second)[:, 0]).sigmoid().numpy()
 
     def search_vectors(self, records: np.ndarray) -> np.ndarray:
-        """`vectors`, with any lexical columns that help retrieval."""
+        """Return the tower's embeddings, with any lexical columns that help retrieval."""
         return self.vectors(records)
 
     @abstractmethod
     def predict(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Two columns: each pair's duplicate logit, and its TF-IDF cosine."""
+        """Return two columns: each pair's duplicate logit, and its TF-IDF cosine."""
 
     def predict_lists(self, lists: CandidateLists) -> np.ndarray:
-        """`predict`, by question and candidate. A model may read each pair beside its rivals."""
+        """Do as `predict` for each question's candidates.
+
+        A model may compare a pair with its rivals.
+        """
         outputs = np.zeros((*lists.exists.shape, 2), np.float32)
         questions = lists.questions[lists.exists.nonzero()[0]]
         if len(questions):
@@ -138,7 +141,7 @@ class Model(nn.Module, ABC):
         """Encode in fewer bits from now on, if the model gains by that. A small tower does not."""
 
     def classify(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """As `score`, for pairs that come from a labelled file and not from a search."""
+        """Score pairs that come from a labelled file, and not from a search."""
         return self.score(first, second)
 
     @property

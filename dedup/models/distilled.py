@@ -108,7 +108,7 @@ class DistilledModel(Model):
         return "reranking" in self.classifiers
 
     def predict(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Each is the other's only candidate, and neither is the newer."""
+        """Score each pair in both directions, with no rivals, and return the mean."""
         if not len(first):
             return np.empty((0, 2), np.float32)
         rows = np.arange(2 * len(first))

@@ -60,7 +60,7 @@ class Posts:
         return self[name] if self.has_bodies else self[name][..., :MAX_TITLE_TERMS]
 
     def by_word(self, name: str) -> Tensor:
-        """A short field, or the title's part of a longer one, with the word first."""
+        """Return a field, or its title's part, with the word as the first dimension."""
         return _word_first(self[name])
 
     @cached_property
@@ -69,7 +69,7 @@ class Posts:
 
     @cached_property
     def title_idf(self) -> Tensor:
-        """By word, from 0 to 255."""
+        """The idf of each word of the title, from 0 to 255, indexed by word first."""
         words = torch.arange(MAX_TITLE_TERMS, device=self._data.device, dtype=torch.uint8)
         return self.by_word("idf") * (words[:, None, None] < self.title_terms)
 
@@ -221,7 +221,7 @@ def _term_features(question: Posts, candidates: Posts) -> Features:
 
 
 def _title_coverage(posts: Posts, in_post: Tensor, in_title: Tensor) -> Features:
-    """What the other post, and its title, lack of this one's title."""
+    """Measure how much of this post's title is missing from the other post, and from its title."""
     idf, classes, total = posts.title_idf, posts.word_class, posts.total_idf.clamp(min=EPSILON)
     missing, absent = idf * ~in_title, idf * ~in_post
     missing_idf = _sum(missing)
@@ -324,12 +324,12 @@ def _word_first(values: Tensor) -> Tensor:
 
 
 def _is(classes: Tensor, kind: WordClass) -> Tensor:
-    """Ones and zeros as bytes, since a comparison that yields bools is not vectorized on a CPU."""
+    """Compare as bytes, since a comparison that yields bools is not vectorized on a CPU."""
     return classes.clone().eq_(kind)
 
 
 def _sum(idf: Tensor) -> Tensor:
-    """Over the words, from bytes to the scale on which the rarest word has 1."""
+    """Sum idf bytes over the words, on a scale on which the rarest word has 1."""
     return idf.sum(0, dtype=torch.int16) / 255
 
 
@@ -338,7 +338,7 @@ def _max(idf: Tensor) -> Tensor:
 
 
 def _any(values: Tensor, dim: int) -> Tensor:
-    """Tensor.any is not vectorized on a CPU."""
+    """Do as Tensor.any, which is not vectorized on a CPU."""
     return values.view(torch.uint8).amax(dim).view(torch.bool)
 
 

@@ -76,7 +76,7 @@ class Lexicon(NamedTuple):
         return np.where(hashes % 2, WordClass.NUMBER, listed)
 
     def antonyms_of(self, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Positions in `hashes`, ascending, and an antonym group of the term at each."""
+        """Return the positions in `hashes` that have antonyms, ascending, and each one's group."""
         listed = self.antonyms[:, 0]
         found = np.flatnonzero(_may_be_among(hashes, listed))
         first, last = (listed.searchsorted(hashes[found], side) for side in ("left", "right"))
@@ -164,7 +164,7 @@ def fill_lexical(
 def _fill_title_words(
     records: np.ndarray, titles: np.ndarray, names: np.ndarray, lexicon: Lexicon
 ) -> np.ndarray:
-    """Returns the keys of each title's first distinct terms, in their order."""
+    """Fill in the title's words, and return the keys of each title's first distinct terms."""
     classes = lexicon.class_of(split_keys(titles)[1])
     names = np.sort(np.r_[0, names])
     is_name = names[names.searchsorted(titles, "right") - 1] == titles

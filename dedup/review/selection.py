@@ -30,7 +30,7 @@ ListedPair = tuple[str, str, float | None]  # a pair that only a verdict makes h
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """By default, the queue: the flagged pairs that await a verdict."""
+    """Which pairs to export. By default, those that are flagged and await a verdict."""
 
     everything: bool = False  # every pair that is not rejected
     top: int | None = None  # or each question's best so many
@@ -138,7 +138,7 @@ def _best_of_each(ranked: Iterable[Pair], top: int) -> list[Pair]:
 
 
 def _kind(author: str, original_author: str) -> Kind:
-    """A guest's or a deleted user's post counts as someone else's."""
+    """Tell a repost from a repeat. A guest's or a deleted user's post counts as someone else's."""
     return "repost" if author and author == original_author else "repeat"
 
 

@@ -124,7 +124,7 @@ class Matcher:
         learned: Adaptation | None = None,
         reranking: Reranking | None = None,
     ) -> None:
-        """`learned` replaces the model's own linear layer, if it has one."""
+        """Prepare to match a corpus. `learned` replaces the model's own linear layer, if any."""
         self.corpus, self.reranking, self._stats, self._config = corpus, reranking, stats, config
         self.count = config.candidates or corpus.model.candidates
         self._adaptation, self._history = learned or corpus.model.adaptation, None
@@ -133,7 +133,7 @@ class Matcher:
             self._history = DuplicateHistory(len(corpus.questions), links, corpus.vectors)
 
     def build_indexes(self, rows: np.ndarray) -> None:
-        """Call this once, with all the rows that are to be matched."""
+        """Build the search indexes. Call this once, with all the rows that are to be matched."""
         self.corpus.tower.build_indexes(self.corpus.categories[rows], self.count)
         if self.reranking:
             reranked = rows[self.reranking.is_searched[rows]]

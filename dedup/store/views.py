@@ -110,7 +110,7 @@ def ranked_pairs(
 
 
 def dated(db: sa.Connection, links: Set[Link], since: datetime | None) -> list[tuple[str, str]]:
-    """Each link as its newer question and its older one, if the newer was asked since then."""
+    """Return each link as its newer question and its older one, if the newer is recent enough."""
     query = sa.select(questions.c.id, questions.c.created_at, asked.label("asked"))
     links = set(filter(removed_ids(db).isdisjoint, links))
     ends = {end for link in links for end in link}
@@ -120,7 +120,7 @@ def dated(db: sa.Connection, links: Set[Link], since: datetime | None) -> list[t
 
 
 def pairs_of(db: sa.Connection, ids: Iterable[str]) -> list[tuple[Pair, datetime | None]]:
-    """These questions' pairs, each with its question's date."""
+    """Return these questions' pairs, each with its question's date."""
     query = sa.select(pairs, questions.c.created_at).join(
         questions, questions.c.id == pairs.c.question_id
     )
@@ -132,7 +132,7 @@ def scores(db: sa.Connection) -> list[float]:
 
 
 def best_scores(db: sa.Connection) -> list[float]:
-    """For each question, the score of its best older match."""
+    """Return the score of each question's best older match."""
     removed = sa.select(questions.c.id).where(questions.c.state == State.REMOVED)
     query = sa.select(sa.func.max(pairs.c.score)).group_by(pairs.c.question_id)
     shown = (end.not_in(removed) for end in pairs.c["question_id", "original_id"])
@@ -140,7 +140,7 @@ def best_scores(db: sa.Connection) -> list[float]:
 
 
 def ranked_clusters(db: sa.Connection) -> list[Cluster]:
-    """The largest first."""
+    """Return the clusters, the largest first."""
     removed, found = removed_ids(db), []
     for cluster in results.load_clusters(db).values():
         members = {key: score for key, score in cluster.members.items() if key not in removed}
@@ -160,7 +160,7 @@ def cluster_sizes(db: sa.Connection) -> Counter[int]:
 
 
 def snapshot(db: sa.Connection, log: VerdictLog, limit: int | None = None) -> Snapshot:
-    """The forum and its verdicts. With more than `limit` questions, a sample of it."""
+    """Load the forum and its verdicts, or a sample if it has more than `limit` questions."""
     entries, related = oldest_first(db), log.related()
     binding = {link: yes for link, yes in verdicts.binding(db, log).items() if link not in related}
     if limit and len(entries) > limit:
@@ -170,7 +170,7 @@ def snapshot(db: sa.Connection, log: VerdictLog, limit: int | None = None) -> Sn
 
 
 def _sample(entries: list[Entry], links: list[tuple[str, str]], limit: int) -> list[Entry]:
-    """The ends of the newest verdicts, for up to half of it, and the rest evenly from all."""
+    """Fill up to half of a sample with the newest judged questions, and the rest evenly."""
     row_of = {entry.id: row for row, entry in enumerate(entries)}
     judged = [sorted(map(row_of.__getitem__, link)) for link in links if row_of.keys() >= set(link)]
     rows = {row for ends in sorted(judged, key=max)[-(limit // 4) :] for row in ends}

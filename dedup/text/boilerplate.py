@@ -46,7 +46,7 @@ ONLY_WORDS = bytes(code if WORD.match(chr(code)) else ord(" ") for code in range
 
 
 def bare_title(title: str) -> str:
-    """The title without labels such as [SOLVED]."""
+    """Return the title without labels such as [SOLVED]."""
     if not LABEL_MARK.search(title):
         return title
     return " ".join(TITLE_LABEL.sub(" ", title).split()) or title
@@ -61,7 +61,7 @@ def has_words(text: Text) -> bool:
 
 
 def common_phrases(texts: Sequence[Text]) -> frozenset[int]:
-    """Digests of the lines and sentences that templates and signatures put into many posts.
+    """Return digests of the lines and sentences that templates and signatures repeat.
 
     Two kinds of repeated text are what their posts are about, and are kept: an error message, and
     the body of a question that was posted again and again.
@@ -95,7 +95,7 @@ def _stems(text: str) -> frozenset[str]:
 
 
 def without_boilerplate(text: Text, common: Set[int]) -> Text:
-    """What is left of the post, its body one phrase to a line."""
+    """Remove the boilerplate from a post, and put each phrase of its body on a line."""
     title = bare_title(text.title)
     if not text.body:
         return Text(title, "")

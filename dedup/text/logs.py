@@ -42,7 +42,7 @@ MAX_LINE, MAX_FRAMES, MAX_ERRORS = 300, 3, 4
 
 
 class Sections(NamedTuple):
-    """A body's lines by kind. Routine log lines and deep stack frames are in none."""
+    """A body's lines, sorted by kind. Routine log lines and deep stack frames are left out."""
 
     prose: list[str]
     errors: list[str]

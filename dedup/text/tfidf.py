@@ -66,7 +66,7 @@ def term_keys(texts: Iterable[str]) -> np.ndarray:
 
 
 def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and the terms."""
+    """Split the keys of `term_keys` into their rows and their terms."""
     return keys >> 32, keys & 0xFFFFFFFF
 
 
@@ -88,7 +88,7 @@ class CorpusStats:
 
     @classmethod
     def fit(cls, texts: Sequence[Text], max_terms: int = MAX_TERMS, stride: int = 1) -> Self:
-        """The texts are every `stride`-th of a forum, oldest first."""
+        """Count the statistics of these texts, which are every `stride`-th post, oldest first."""
         boilerplate = common_phrases(texts)
         keys = [np.empty(0, np.int64)]
         for number, batch in enumerate(batched(texts, BATCH_SIZE)):
@@ -106,7 +106,7 @@ class CorpusStats:
     def fit_titles(
         cls, titles: Sequence[str], max_posts: int = SAMPLE_SIZE, max_terms: int = MAX_TERMS
     ) -> Self:
-        """The statistics of a sample of texts that have no bodies."""
+        """Count the statistics of a sample of texts that have no bodies."""
         return cls.fit([Text(title) for title in sample_evenly(titles, max_posts)], max_terms)
 
     def document_frequency(self, terms: np.ndarray) -> np.ndarray:
@@ -114,7 +114,7 @@ class CorpusStats:
         return np.where(self.terms[places] == terms, self.counts[places], 0)
 
     def log_odds_at(self, gaps: np.ndarray) -> np.ndarray:
-        """`gap_log_odds` for pairs that are so many posts apart."""
+        """Look up `gap_log_odds` for pairs that are so many posts apart."""
         odds = self.gap_log_odds
         return np.asarray(np.interp(np.log2(gaps.clip(1)) - 0.5, range(len(odds)), odds))
 
@@ -133,7 +133,9 @@ class CorpusStats:
 
 
 def _gap_log_odds(rows: np.ndarray, used: np.ndarray, size: int, stride: int) -> np.ndarray:
-    """Two posts count as related if they alone use some term, which needs no labels.
+    """Estimate how much likelier two posts are to be related at each distance.
+
+    It needs no labels: two posts count as related if no other post uses one of their shared terms.
 
     On a tracker such posts come close together, and so do duplicates. On a Q&A site neither do.
     `used` are the distinct terms of each of `size` posts, whose `rows` ascend.

@@ -47,7 +47,7 @@ MASKED = -1e4
 
 
 class Settings(NamedTuple):
-    """docs/model-card.md says how these were chosen."""
+    """The classifier's hyperparameters. docs/model-card.md says how they were chosen."""
 
     hidden: int = 64
     steps: int = 2500
@@ -75,7 +75,7 @@ def with_classifiers(
     teacher: Teacher,
     seed: int,
 ) -> DistilledModel:
-    """A model of this tower, which stays frozen."""
+    """Train the classifiers for this tower, which stays frozen, and return the whole model."""
     antonyms = antonym_groups(tokenizer.get_vocab(), prior)
     config = DistilledConfig(threshold=THRESHOLD, tower=network, classifiers={})
     model = DistilledModel(config, tokenizer, prior, build_lexicon(antonyms))
@@ -98,7 +98,7 @@ def with_classifiers(
 def fit_classifiers(
     plain: Sequence[Examples], reranking: Sequence[Examples], settings: Settings, seed: int
 ) -> dict[str, PairClassifier]:
-    """The second starts from the first and keeps the forums' biases, so both have one scale."""
+    """Fit the plain classifier, then the reranking one from it, so that both have one scale."""
     torch.manual_seed(seed)
     labelling = Labelling(sorted({examples.forum for examples in plain}))
     data = TrainingSet(plain, labelling.forums)
