@@ -102,7 +102,7 @@ def test_parquet_and_replies():
         ({"public": {"private": "never"}}, "no public row, by its column 'private'"),
         ({"where": "NOT private"}, r"\[source\.public\]"),
         ({"url": "sqlite:///forum.db", "public": {"private": "no"}}, r"source\.where"),
-        ({"public_replies": {"private": "no"}}, "file of replies"),
+        ({"public_replies": {"private": "no"}}, "table of replies"),
     ],
 )
 def test_a_setting_that_cannot_do_what_it_says_is_refused(config, cause):
