@@ -107,6 +107,11 @@ def test_the_reranker_feeds_the_score_and_can_be_taken_back(threads, tiny_transf
     plain = threads.suggestions()
     threads.run("--reranker", tiny_transformer)
     assert threads.suggestions()[FOOTPATH] != plain[FOOTPATH]
+    reranked = threads.suggestions()
+    added = threads.reply(3, "A footpath stays invisible until it has a highway tag.")
+    threads.run()
+    assert threads.suggestions()[FOOTPATH][3] > reranked[FOOTPATH][3]
+    del threads.replies[added]
     threads.run("--reranker", "none")
     assert threads.suggestions() == plain
 
