@@ -72,7 +72,7 @@ def common_phrases(texts: Sequence[Text]) -> frozenset[int]:
     enough = max(MIN_POSTS, MIN_SHARE * len(phrases))
 
     titles: dict[int, dict[frozenset[str], bool]] = defaultdict(dict)  # do they restate the text?
-    errors = set()
+    errors: set[int] = set()
     for title, body in posts:
         repeated = {key: phrase for key, phrase in phrases[body].items() if counts[key] >= enough}
         if repeated:

@@ -220,7 +220,7 @@ def _trust_the_transformer(classifier: PairClassifier) -> None:
     """Start with a large weight on its cosine. From zero, a short fit leaves it far too small."""
     column = classifier.features.index("transformer_cosine")
     classifier.linear.weight[0, column] = START_SLOPE * classifier.scale[column]
-    classifier.linear.bias -= START_SLOPE * (EVEN_COSINE - classifier.mean[column])
+    classifier.linear.bias.sub_(START_SLOPE * (EVEN_COSINE - classifier.mean[column]))
 
 
 def _fit(
