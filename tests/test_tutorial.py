@@ -70,6 +70,12 @@ def test_a_pages_links_lead_somewhere(page):
             assert anchor in slugs, f"{file}#{anchor}"
 
 
+def test_the_readmes_pictures_exist():
+    pictures = re.findall(r'<img src="(.*?)"', prose(PAGES[0]))
+    assert pictures
+    assert all((ROOT / picture).exists() for picture in pictures)
+
+
 def test_the_index_lists_every_page():
     index = prose(ROOT / "docs/README.md")
     unlisted = [page.name for page in PAGES[2:] if f"({page.name})" not in index]

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 RERANKER_HINT = (
     "To find more repeats in other words, add --reranker granite --budget 15m. On Q&A sites, it "
-    "ranks a known duplicate first for about a third more of the questions. It needs "
+    "ranks a known duplicate first 30 to 50% more often. It needs "
     "pip install '.[transformers]' and a download of 100 MB."
 )
 
