@@ -132,7 +132,7 @@ def test_a_pattern_reads_the_newest_dump(names):
     first, second = (f"dumps [old]/forum-{name}.csv" for name in names)
     write_csv(first, example_rows())
     dedup("run")
-    write_csv(second, [*example_rows(), reworded(7, id=40)])
+    write_csv(second, [*example_rows(), reworded(7, id=40, created_at="2025-07-01")])
     # A date in the name counts for more than the file's own.
     os.utime(second if "2025" in second else first, (0, 0))
     assert facts("run")["new"] == 1
