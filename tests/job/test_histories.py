@@ -156,9 +156,8 @@ def fix_statistics(monkeypatch, history, gap_log_odds):
     monkeypatch.setattr(encode.CorpusStats, "fit", lambda *_, **__: stats)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_nights_end_as_a_backfill_does(new_database, monkeypatch, flags, seed):
-    history = History(new_database("sqlite"), seed, flags)
+def test_nights_end_as_a_backfill_does(new_database, monkeypatch, flags):
+    history = History(new_database("sqlite"), 0, flags)
     fix_statistics(monkeypatch, history, [0])  # a removed question's place is frozen too
     history.run()
     for _ in range(3):

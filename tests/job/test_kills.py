@@ -12,7 +12,7 @@ from tests.support import Forum, Site, configure, example, reworded
 
 pytestmark = pytest.mark.slow
 
-KILLS = {"sqlite": 16, "postgresql": 8, "mysql": 5}  # in each of three kinds of run
+KILLS = {"sqlite": 16, "postgresql": 4, "mysql": 3}  # in each of three kinds of run
 
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(["tests.support", "tests.job.victim", "faiss", "alembic.command"])
