@@ -165,7 +165,7 @@ class TrainingSet:
         # The two classes are sampled apart, and a post with many such pairs counts for no more than
         # a post with one. One of a long series counts for less: those are many, and soon learned.
         same, different = (kept.sum(1).clamp(min=1) for kept in (made == 1, made == 0))
-        self.made_same = self._known(made, made == 1, 1 / same)
+        self.made_same = self._both_ways(self._known(made, made == 1, 1 / same))
         is_foreign = self.features[:, 0, self.names.index("question_known_share")] < FOREIGN
         chances = different**-1.5 * (1 + FOREIGN_BOOST * is_foreign)
         self.made_different = self._known(made, made == 0, chances)
@@ -189,6 +189,19 @@ class TrainingSet:
         """`chances` has a value for each question."""
         chances = chances[:, None].expand_as(kept)[kept]
         return KnownPairs(self.features[kept].float(), labels[kept].float(), chances)
+
+    def _both_ways(self, pairs: KnownPairs) -> KnownPairs:
+        """Add each pair with its posts exchanged.
+
+        A rule's edit is always the newer post, and mostly adds words. From those alone the
+        classifier would learn that a repost which drops a word asks something else.
+        """
+        other = {"title_body_cosine": "body_title_cosine"}
+        other |= {n: n.replace("question_", "candidate_") for n in self.names if "question_" in n}
+        other |= {second: first for first, second in other.items()}
+        columns = [self.names.index(other.get(name, name)) for name in self.names]
+        features = torch.cat([pairs.features, pairs.features[:, columns]])
+        return KnownPairs(features, pairs.labels.repeat(2), pairs.chances.repeat(2))
 
     def sample(self, count: int) -> Tensor:
         return torch.multinomial(self.chances, count, replacement=True)

@@ -245,3 +245,9 @@ def test_new_matching_settings_rescore_without_encoding(lite):
     configure("[match]\ncandidates = 1")
     summary = lite.run()
     assert (summary["encoded"], summary["pairs_scored"]) == (0, 34)
+
+
+def test_a_repost_that_drops_a_word_is_flagged(lite):
+    lite.add(reworded(7, id=40, created_at=datetime(2001, 1, 1)))
+    lite.run()
+    assert (7, 40) in lite.queue()
