@@ -39,8 +39,8 @@ COLUMNS = [
     *("trend", "first_asked_at", "last_asked_at", "answer_url", "answer_excerpt"),
 ]
 MIN_ASKERS = 3
-FLAGGED_WEIGHT = 0.75  # of the link that a duplicate score makes, at the model's threshold
-SUGGESTION_WEIGHT, RELATED_WEIGHT = 1.5, 0.5
+FLAGGED_WEIGHT = 0.5  # of the link that a duplicate score makes, at the model's threshold
+SUGGESTION_WEIGHT, RELATED_WEIGHT = 2.5, 0.5
 RECENT = np.timedelta64(365, "D")  # or the last third of a younger forum's life
 THEMES_PER_BATCH = 100
 
@@ -131,10 +131,10 @@ def _matrix(links: Iterable[Sequence[object]], row_of: Mapping[str, int]) -> spa
 def _links(db: sa.Connection, row_of: Mapping[str, int], threshold: float) -> sparse.csr_array:
     """Return how strongly each question is tied to each older one."""
     scores = _matrix(bulk.stream(db, schema.pairs.select()), row_of)
-    links = (scores * (FLAGGED_WEIGHT / threshold)).minimum(1)
+    # Scores are squared, because many weak links into a group show a subject, not one question.
+    links = (FLAGGED_WEIGHT * (scores / threshold).power(2)).minimum(1)
     if replies.exist(db):  # or else the suggestions are those same pairs
         suggested = _matrix(bulk.stream(db, schema.suggestions.select()), row_of)
-        # Squared, because many weak suggestions into a group show a subject, not one question.
         links = links.maximum((SUGGESTION_WEIGHT * suggested.power(2)).minimum(1))
         pointers = ((*pointer[:2], themes.POINTER) for pointer in replies.pointers(db))
         links = links.maximum(_matrix(pointers, row_of))
