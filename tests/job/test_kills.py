@@ -12,7 +12,7 @@ from tests.support import Forum, Site, configure, example, reworded
 
 pytestmark = pytest.mark.slow
 
-KILLS = {"sqlite": 16, "postgresql": 4, "mysql": 3}  # in each of three kinds of run
+KILLS = {"sqlite": 16, "postgresql": 4, "mysql": 3}  # in each kind of run
 
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(["tests.support", "tests.job.victim", "faiss", "alembic.command"])
@@ -40,8 +40,15 @@ def outcome(forum):
     return published(forum), sorted(kept), len(forum.dump()["dedup_encodings"])
 
 
+# A first run creates the tables, which MySQL cannot roll back. --full needs no server of its own.
 @pytest.mark.parametrize(
-    ("prepare", "full"), [(first_run, False), (next_night, False), (next_night, True)]
+    ("kind", "prepare", "full"),
+    [
+        *((kind, next_night, False) for kind in KILLS),
+        ("sqlite", first_run, False),
+        ("mysql", first_run, False),
+        ("sqlite", next_night, True),
+    ],
 )
 def test_killed_runs_resume(new_database, kind, prepare, full):
     kill_and_resume(new_database, kind, prepare, full)

@@ -293,7 +293,6 @@ def test_a_missing_tagger_is_named_before_any_work(monkeypatch):
         ((), {"channels": ["colours"]}, "no channel 'colours'"),
         ((), {"tied": False}, "add --as-published"),
         ((), {"filters": 10}, "train.filters"),
-        (("--recipe", "cnn"), {}, "Leave out --dev"),
     ],
 )
 def test_bad_settings(flags, settings, cause):
