@@ -17,13 +17,13 @@ def work(summary):
     return tuple(summary[key] for key in ("new", "changed", "removed", "encoded"))
 
 
-def test_an_unchanged_forum_costs_nothing(forum):
-    forum.run()
-    before = forum.pairs(), forum.clusters()
-    summary = forum.run()
+def test_an_unchanged_forum_costs_nothing(lite):
+    lite.run()
+    before = lite.pairs(), lite.clusters()
+    summary = lite.run()
     assert work(summary) == (0, 0, 0, 0)
     assert summary["pairs_scored"] == 0
-    assert (forum.pairs(), forum.clusters()) == before
+    assert (lite.pairs(), lite.clusters()) == before
 
 
 IMPORTS = """
@@ -45,15 +45,15 @@ def test_a_night_with_nothing_to_match_imports_neither_torch_nor_faiss(lite, con
         assert idle[key] == first[key]
 
 
-def test_a_new_question_joins_a_cluster_and_changes_no_old_score(forum):
-    forum.run()
-    pairs, clusters = forum.pairs(), forum.clusters()
-    forum.add(reworded(2, id=40))
-    summary = forum.run()
+def test_a_new_question_joins_a_cluster_and_changes_no_old_score(lite):
+    lite.run()
+    pairs, clusters = lite.pairs(), lite.clusters()
+    lite.add(reworded(2, id=40))
+    summary = lite.run()
     assert work(summary) == (1, 0, 0, 1)
     assert summary["pairs_scored"] == 20
-    assert pairs.items() <= forum.pairs().items()
-    assert forum.clusters() == {n: old | {40} if 2 in old else old for n, old in clusters.items()}
+    assert pairs.items() <= lite.pairs().items()
+    assert lite.clusters() == {n: old | {40} if 2 in old else old for n, old in clusters.items()}
 
 
 def test_an_edited_old_question_is_matched_against_newer_ones(forum):
@@ -114,13 +114,13 @@ def test_a_clusters_id_is_never_used_again(lite):
     assert lite.clusters()[highest + 1] == {7, 40}
 
 
-def test_the_count_of_flagged_pairs_follows_every_change(forum):
-    forum.run()
-    forum.add(reworded(2, id=40), example(7, id=41))
-    forum.edit(18, title="Who won the battle of Hastings?", body="")
-    forum.delete(29, 4)
+def test_the_count_of_flagged_pairs_follows_every_change(lite):
+    lite.run()
+    lite.add(reworded(2, id=40), example(7, id=41))
+    lite.edit(18, title="Who won the battle of Hastings?", body="")
+    lite.delete(29, 4)
     for flags in ([], ["--threshold", 0.1]):
-        assert forum.run(*flags)["flagged"] == len(forum.queue()) > 0
+        assert lite.run(*flags)["flagged"] == len(lite.queue()) > 0
 
 
 def test_a_threshold_needs_no_scoring_and_is_remembered(lite):

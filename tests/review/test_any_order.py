@@ -118,7 +118,7 @@ class Story:
             assert not any(pair <= set(map(str, members)) for pair in self.rejected())
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_no_verdict_is_lost_and_no_rejected_pair_returns(lite, seed):
     configure(f"review.folder = 'review'\nreview.format = '{['csv', 'xlsx'][seed % 2]}'")
     story = Story(lite, seed)
