@@ -12,7 +12,6 @@ from dedup.io.files import MEANINGS, Table, as_id
 from dedup.models.base import Model
 from dedup.records import Text
 from dedup.scoring import metrics
-from dedup.scoring.matcher import DECIMALS
 from dedup.text.tfidf import CorpusStats
 
 TEXT_COLUMNS = [(f"{name}1", f"{name}2") for name in ("question", "text", "title", "sentence")]
@@ -96,8 +95,9 @@ def score_pairs(model: Model, pairs: pd.DataFrame) -> np.ndarray:
             sides = (list(map(Text, some[side])) for side in ("one", "other"))
             scores.append(model.classify(*(model.encode(side, stats) for side in sides)))
             bar.update(len(some))
-    # A score's last bits depend on its place in the batch, and must not break a tie.
-    return np.concatenate(scores).astype(float).round(DECIMALS)
+    # A score's last bits depend on its place in the batch, and a repeated pair must tie.
+    repeats = pairs.assign(score=np.concatenate(scores)).groupby(["one", "other"], sort=False)
+    return np.asarray(repeats["score"].transform("first"))
 
 
 def _worst_mistakes(scored: pd.DataFrame, threshold: float) -> list[dict[str, object]]:
