@@ -11,6 +11,7 @@ import numpy as np
 from dedup.executors import map_serially
 from dedup.io.batches import progress, sliced
 from dedup.job.context import Job
+from dedup.job.displace import ROUNDING_SLACK
 from dedup.records import Entry, Verdict
 from dedup.retrieval.question_index import QuestionIndex
 from dedup.scoring.matcher import Reranking
@@ -20,7 +21,6 @@ from dedup.scoring.suggestion_weights import Fit, refit, refit_sizes, scores, sh
 from dedup.store import metadata, replies, schema, suggestions
 
 DECIMALS = 6  # enough to keep the order of those that one strong suggestion leaves little
-ROUNDING_SLACK = 2e-3  # between a stored similarity and the same one computed again
 MAX_EXAMPLES = 4000  # the newest labelled questions, to which the weights are fitted
 
 
